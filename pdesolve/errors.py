@@ -1,0 +1,17 @@
+"""What pdesolve raises when it cannot keep its promise."""
+
+from typing import Any
+
+
+class AccuracyError(RuntimeError):
+    """The tolerance cannot be met. `solution` holds the outputs that were reached, or None."""
+
+    solution: Any = None
+
+
+class InfeasibleError(AccuracyError, ValueError):
+    """The input is at fault, which may show only during the run: too large, or undefined where the mass goes."""
+
+
+class AccuracyWarning(UserWarning):
+    """A discretisation that the user fixed loses mass or does not resolve the solution."""

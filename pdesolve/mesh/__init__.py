@@ -1,0 +1,1 @@
+"""Grids, and functions that are known by their values at cell centres."""

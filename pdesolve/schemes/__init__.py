@@ -1,0 +1,1 @@
+"""Advancing an array of centre values in time."""

@@ -1,0 +1,1 @@
+"""Error control, and the grid that follows the solution."""
