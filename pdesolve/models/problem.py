@@ -1,0 +1,43 @@
+"""A model, a start and output times, checked against each other before any work."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .arguments import Array, as_times
+from .dynamics import Langevin
+from .starts import Part, Start, draw, phase_moments
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    model: Langevin
+    start: Start
+    times: Array
+    parts: list[Part]
+    mean: Array  # of (x, v) at the start
+    cov: Array
+
+    @property
+    def dim(self) -> int:
+        return self.start.dim
+
+
+def check_model(model: Any) -> None:
+    if not isinstance(model, Langevin):
+        raise TypeError(f"model must be a model, such as Langevin('x^2/2'), but is {model!r}")
+
+
+def pose(model: Langevin, start: Start, times: Any) -> Problem:
+    check_model(model)
+    if not isinstance(start, Start):
+        raise TypeError(f"start must be a Gaussian, Uniform, Density, Mixture or snapshot, not {type(start).__name__}")
+    outputs, d = as_times(times, start.time), start.dim
+    model.check_dim(d)
+    parts = start.parts(model.temperature)
+    mean, cov = phase_moments(parts)
+    model.check_can_move(mean[:d], cov[:d, :d])
+    spread = np.sqrt(np.diag(cov)[:d])
+    model.potential.check(draw(parts, 64, np.random.default_rng(0))[:, :d], np.where(spread > 0, spread, 1.0))
+    return Problem(model, start, outputs, parts, mean, cov)
