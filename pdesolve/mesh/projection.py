@@ -1,0 +1,172 @@
+"""Putting mass on a grid, and moving it between grids, with one band-limited kernel.
+
+The kernel is a sinc under a Gaussian window, in units of cells:
+
+    K(s) = sinc(s) exp(−s²/2w²),        K̂(k) = ½ erfc((|k| − π) w/√2).
+
+It interpolates, and it keeps the mass and the low moments of whatever it spreads, to round-off.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+from scipy import sparse
+
+from ..models.arguments import Array
+from .grid import Axis
+
+WINDOW = 3.0  # w: a wider window passes shorter waves, and needs a longer band
+REACH = 7.8  # deviations, beyond which a Gaussian weight is round-off
+RESOLVED = 2.5  # cells; a Gaussian this wide needs no filtering
+
+
+class Band(NamedTuple):
+    """Source j gives the share `weights[j, k]` to cell `first[j] + k`, which may lie outside the axis."""
+
+    first: NDArray[np.int64]
+    weights: Array
+
+    @property
+    def cells(self) -> NDArray[np.int64]:
+        return self.first[:, None] + np.arange(self.weights.shape[1])
+
+    def matrix(self, cells: NDArray[np.int64], count: int) -> sparse.csr_array:
+        """As a (sources, count) matrix with the weights in the columns `cells`, less those out of range."""
+        inside = (cells >= 0) & (cells < count)
+        rows = np.concatenate([[0], np.cumsum(inside.sum(axis=1))])
+        return sparse.csr_array((self.weights[inside], cells[inside], rows), shape=(len(cells), count))
+
+
+def spread(axis: Axis, centres: Array, deviation: float = 0.0, smallest: float = 0.0) -> Band:
+    """The shares of Gaussians at `centres` that go to each cell. No detail below `smallest`, or a cell, is kept."""
+    at = np.clip(axis.index(centres), -1e15, 1e15)
+    if deviation:
+        return Band(*_spread_gaussians(at, deviation / axis.width))
+    return Band(*_spread_points(at, max(smallest / axis.width, 1.0)))
+
+
+@njit(cache=True)
+def _spread_points(at: Array, stretch: float) -> tuple[NDArray[np.int64], Array]:
+    half = math.ceil(REACH * WINDOW * stretch)
+    first, weights = np.empty(len(at), np.int64), np.empty((len(at), 2 * half))
+    for j in range(len(at)):
+        first[j] = math.floor(at[j]) - half + 1
+        for k in range(2 * half):
+            s = (first[j] + k - at[j]) / stretch
+            sinc = math.sin(math.pi * s) / (math.pi * s) if s else 1.0
+            weights[j, k] = sinc * math.exp(-(s * s) / (2 * WINDOW**2)) / stretch
+    return first, weights
+
+
+@njit(cache=True, fastmath=True)
+def _spread_gaussians(at: Array, sigma: float) -> tuple[NDArray[np.int64], Array]:
+    """K convolved with a Gaussian, summed as a Fourier series whose period is the band."""
+    half = math.ceil(REACH * (sigma if sigma >= RESOLVED else max(WINDOW, sigma + 1.5)))
+    first, weights = np.empty(len(at), np.int64), np.zeros((len(at), 2 * half))
+    waves = 0 if sigma >= RESOLVED else int(min(math.pi + REACH / WINDOW, REACH / sigma) * half / math.pi)
+    cosines, sines = np.empty((waves, 2 * half)), np.empty((waves, 2 * half))
+    for m in range(waves):
+        k = math.pi * (m + 1) / half
+        size = math.erfc((k - math.pi) * WINDOW / math.sqrt(2)) * math.exp(-((k * sigma) ** 2) / 2)
+        c, s, turn_c, turn_s = math.cos(k * (1 - half)), math.sin(k * (1 - half)), math.cos(k), math.sin(k)
+        for i in range(2 * half):
+            cosines[m, i], sines[m, i] = size * c, size * s
+            c, s = c * turn_c - s * turn_s, s * turn_c + c * turn_s
+    for j in range(len(at)):
+        first[j] = math.floor(at[j]) - half + 1
+        row, angle = weights[j], math.pi * (at[j] - math.floor(at[j])) / half
+        c, s, turn_c, turn_s = 1.0, 0.0, math.cos(angle), math.sin(angle)
+        for i in range(2 * half):
+            row[i] = 1.0 if waves else math.exp(-(((first[j] + i - at[j]) / sigma) ** 2) / 2)
+        for m in range(waves):
+            c, s = c * turn_c - s * turn_s, s * turn_c + c * turn_s
+            for i in range(2 * half):
+                row[i] += c * cosines[m, i] + s * sines[m, i]
+        total = 0.0
+        for i in range(2 * half):
+            total += row[i]
+        for i in range(2 * half):
+            row[i] /= total
+    return first, weights
+
+
+def along(matrix: sparse.csr_array, values: Array, axis: int) -> Array:
+    """Apply a (new, old) matrix along one axis of `values`."""
+    new, old = matrix.shape
+    blocks = values.reshape(math.prod(values.shape[:axis]), old, -1)
+    if new * old > 8 * matrix.nnz:  # a narrow band
+        result = np.empty((len(blocks), new, blocks.shape[2]))
+        step = max(2**16 // blocks[0].size, 1)
+        for at in range(0, len(blocks), step):
+            product = matrix @ blocks[at : at + step].swapaxes(0, 1).reshape(old, -1)
+            result[at : at + step] = product.reshape(new, -1, blocks.shape[2]).swapaxes(0, 1)
+    elif blocks.shape[2] == 1:
+        result = blocks[:, :, 0] @ matrix.toarray().T
+    else:
+        result = matrix.toarray() @ blocks
+    return result.reshape(*values.shape[:axis], new, *values.shape[axis + 1 :])
+
+
+def transfer(values: Array, old: Sequence[Axis], new: Sequence[Axis]) -> tuple[Array, float]:
+    """The density `values` on the axes `new`, and the mass that falls outside them."""
+    lost, axes = 0.0, list(old)
+    for i in sorted(range(len(old)), key=lambda i: new[i].cells / old[i].cells):  # shrink first, to save memory
+        if new[i] == old[i]:
+            continue
+        band = spread(new[i], old[i].centres, smallest=old[i].width)
+        cells = band.cells
+        leak = np.where((cells < 0) | (cells >= new[i].cells), band.weights, 0).sum(axis=1)
+        lost += leak @ line_sums(values, i) * math.prod(axis.width for axis in axes)
+        scaled = Band(band.first, band.weights * (old[i].width / new[i].width))
+        values = along(scaled.matrix(cells, new[i].cells).T, values, i)
+        axes[i] = new[i]
+    return values, float(lost)
+
+
+def line_sums(values: Array, axis: int) -> Array:
+    """The sum of `values` over every other axis."""
+    blocks = values.reshape(math.prod(values.shape[:axis]), values.shape[axis], -1)
+    return blocks.sum(axis=0)[:, 0] if blocks.shape[2] == 1 else blocks.sum(axis=2).sum(axis=0)
+
+
+def deposit(axes: Sequence[Axis], points: Array, masses: Array, deviations: Array) -> Array:
+    """The density of Gaussians at `points`, with the same independent `deviations`. It may ring below zero."""
+    shape = np.array([axis.cells for axis in axes])
+    total = np.zeros(shape.prod())
+    for at in range(0, len(points), 4096):
+        bands = [spread(axis, points[at : at + 4096, i], deviations[i]) for i, axis in enumerate(axes)]
+        ends = np.cumsum([0] + [band.weights.shape[1] for band in bands])
+        first, weights = np.stack([band.first for band in bands]), np.hstack([band.weights for band in bands])
+        _add_outer_products(total, shape, first, weights, ends, masses[at : at + 4096].copy())
+    total /= math.prod(axis.width for axis in axes)
+    return total.reshape(shape)
+
+
+@njit(cache=True, fastmath=True)
+def _add_outer_products(
+    total: Array, shape: Array, first: Array, weights: Array, ends: Array, masses: Array
+) -> None:  # fmt: skip
+    """For each source j, add the outer product of its bands `weights[j, ends[a]:ends[a + 1]]` to the flat `total`."""
+    last = len(shape) - 1
+    low, count = np.empty(last + 1, np.int64), np.empty(last + 1, np.int64)
+    for j in range(len(masses)):
+        lines = 1
+        for a in range(last + 1):
+            low[a] = max(first[a, j], 0)
+            count[a] = max(min(first[a, j] + ends[a + 1] - ends[a], shape[a]) - low[a], 0)
+            lines *= count[a] if a < last else min(count[a], 1)
+        for line in range(lines):
+            share, at, stride, rest = masses[j], low[last], shape[last], line
+            for a in range(last - 1, -1, -1):
+                rest, offset = divmod(rest, count[a])
+                share *= weights[j, ends[a] + low[a] + offset - first[a, j]]
+                at += (low[a] + offset) * stride
+                stride *= shape[a]
+            if abs(share) > 1e-15 * abs(masses[j]):
+                target, row = total[at:], weights[j, ends[last] + low[last] - first[last, j] :]
+                for k in range(count[last]):
+                    target[k] += share * row[k]

@@ -1,0 +1,159 @@
+"""The law of the state at one time."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..mesh.grid import Grid
+from ..mesh.table import Table
+from ..models.arguments import Array, as_count
+from ..models.axes import phase_axes, position_axes, select
+from ..models.fields import Field, FieldLike
+from ..models.laws import Law
+from ..models.problem import Problem
+from ..models.starts import AT_REST, Part
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Snapshot:
+    """A density at one time. It is a start too, and time then goes on from `time`.
+
+    `error_estimate` is its L1 error, and `problem` what was solved to get it, if anything.
+    """
+
+    def __init__(
+        self, time: float, axes: Sequence[str], law: Any, error_estimate: float = 0.0, problem: Problem | None = None
+    ) -> None:
+        self.time, self.axes, self.law = float(time), tuple(axes), law
+        self.error_estimate, self.problem = error_estimate, problem
+
+    def __repr__(self) -> str:
+        return (
+            f"Snapshot of ({', '.join(self.axes)}) at t = {self.time:g}: {self._description()}\n"
+            f"  mean      {np.array2string(self.mean, precision=6, suppress_small=True)}\n"
+            f"  variance  {np.array2string(np.diag(self.cov), precision=6)}"
+        )
+
+    def _description(self) -> str:
+        return f"{'×'.join(map(str, self.grid.shape))} cells, mass {self.mass:.9g}, L1 error {self.error_estimate:.1e}"
+
+    @property
+    def table(self) -> Table:
+        return self.law
+
+    @property
+    def grid(self) -> Grid:
+        return self.table.grid
+
+    @property
+    def values(self) -> Array:
+        """The density at the cell centres."""
+        return self.table.values
+
+    @property
+    def mass(self) -> float:
+        return self.law.mass
+
+    @property
+    def mean(self) -> Array:
+        return self.law.mean
+
+    @property
+    def cov(self) -> Array:
+        return self.law.cov
+
+    @property
+    def dim(self) -> int:
+        """The number of position axes."""
+        return sum(axis[0] == "x" for axis in self.axes)
+
+    @property
+    def bulk_velocity(self) -> Array:
+        """u = E[v | x] at the position's cell centres, one array per component (just the array when d = 1)."""
+        d = self.dim
+        if self.axes != phase_axes(d):
+            raise ValueError(f"bulk_velocity needs position and velocity, but the axes are {', '.join(self.axes)}")
+        velocity = self._bulk_velocity(d)
+        return velocity[0] if d == 1 else velocity
+
+    def _bulk_velocity(self, d: int) -> Array:
+        components = []
+        for i, axis in enumerate(self.grid.velocity):
+            values = self.table.marginal([*range(d), d + i]).values
+            density = values.sum(axis=-1)
+            components.append(values @ axis.centres / np.where(density > 0, density, np.inf))
+        return np.stack(components)
+
+    def pdf(self, points: Any) -> Array:
+        """The density at `points` of shape (n, axes), and 0 outside the box."""
+        at, count = np.asarray(points, dtype=float), len(self.axes)
+        if at.ndim < 2 and (count == 1 or at.size == count):
+            at = at.reshape(-1, count)
+        if at.ndim < 2 or at.shape[-1] != count:
+            raise ValueError(f"points has shape {at.shape}: give shape (n, {count}), for {', '.join(self.axes)}")
+        if np.isnan(at).any():
+            raise ValueError("points holds NaN")
+        return self._pdf(at.reshape(-1, count)).reshape(at.shape[:-1])
+
+    def _pdf(self, points: Array) -> Array:
+        return self.table.at_points(points)
+
+    def marginal(self, *axes: str) -> "Snapshot":
+        """The law of some axes or groups, such as "position" or "x1", "v1". The axes keep their usual order."""
+        if not axes:
+            raise ValueError(f"marginal needs the axes to keep, from {', '.join(self.axes)}")
+        kept = select(self.axes, axes)
+        return self if len(kept) == len(self.axes) else self._marginal(kept)
+
+    def _marginal(self, kept: Sequence[int]) -> "Snapshot":
+        axes = [self.axes[i] for i in kept]
+        return type(self)(self.time, axes, self.law.marginal(kept), self.error_estimate, self.problem)
+
+    def expect(self, field: FieldLike | Field) -> float:
+        """The mean of a formula, or of a function of all the axes or of the position's."""
+        observable = field if isinstance(field, Field) else Field(field, "the observable")
+        used = observable.axes_used(self.axes) or self.axes[:1]
+        value = self.marginal(*used)._average(lambda coordinates: observable(used, coordinates))
+        if not np.isfinite(value):
+            raise ValueError(f"{observable.name} {observable} is not finite where there is mass")
+        return float(value)
+
+    def _average(self, function: Any) -> float:
+        return self.table.average(function)
+
+    def probability(self, **intervals: tuple[float, float]) -> float:
+        """The mass of a box, such as `probability(x=(0, inf), v=(-1, 1))`."""
+        edges: dict[int, Array] = {}
+        for name, interval in intervals.items():
+            ends = np.asarray(interval, dtype=float)
+            if ends.shape != (2,) or not ends[0] <= ends[1]:
+                raise ValueError(f"{name} must be an interval (low, high) with low ≤ high, but is {interval!r}")
+            for i in select(self.axes, [name]):
+                edges[i] = np.clip(ends, *edges[i]) if i in edges else ends
+        if not edges:
+            return self.mass
+        marginal = self.marginal(*(self.axes[i] for i in edges))
+        return float(np.clip(marginal.bin_masses([edges[i] for i in sorted(edges)]).item(), 0, 1))
+
+    def bin_masses(self, edges: Sequence[Array]) -> Array:
+        """The masses of a histogram's bins, from one increasing array of edges per axis."""
+        return self.table.bin_masses(edges)
+
+    def sample(self, n: int, seed: Any = None) -> Array:
+        """Independent draws, of shape (n, axes)."""
+        return self.law.draw(as_count(n, "n"), np.random.default_rng(seed))
+
+    def parts(self, temperature: float) -> list[Part]:
+        d = self.dim
+        law: Law = self.law
+        if self.axes not in (phase_axes(d), position_axes(d)):
+            raise ValueError(f"a marginal on {', '.join(self.axes)} is not a start: keep the position, or everything")
+        return [Part(1.0, law, AT_REST if len(self.axes) == d else None, temperature * np.eye(d))]
+
+    def plot(self) -> "Figure":
+        from .figures import snapshot_figure
+
+        return snapshot_figure(self)
