@@ -58,8 +58,8 @@ class Table:
     def support(self, tail: float) -> Array:
         bounds = self.grid.bounds
         for i, (axis, profile) in enumerate(zip(self.grid.axes, self.profiles, strict=True)):
-            empty = [np.argmax(np.abs(np.cumsum(side)) > tail) for side in (profile, profile[::-1])]
-            bounds[i] += axis.width * np.array([empty[0], -empty[1]])
+            bounds[i, 0] += axis.width * _empty_cells(profile, tail)
+            bounds[i, 1] -= axis.width * _empty_cells(profile[::-1], tail)
         return bounds
 
     def marginal(self, kept: Sequence[int]) -> "Table":
@@ -126,6 +126,16 @@ class Table:
         if room < 1.5 or abs(on([n + n // 4 * 2 + 1 for n in shape])[0] - plain) <= 1e-7 * size:
             return plain
         return on([min(int(n * room) // 2 * 2, max(2**16, 2 * n)) for n in shape])[0]
+
+
+def _empty_cells(masses: Array, tail: float) -> float:
+    """How many cells it takes to gather the mass `tail`, which grows exponentially within a cell."""
+    gathered = np.abs(masses.cumsum())
+    cell = int((gathered > tail).argmax())
+    if cell == 0:
+        return 0.0
+    before = max(gathered[cell - 1], 1e-3 * tail)
+    return cell + math.log(tail / before) / math.log(gathered[cell] / before)
 
 
 def slabs(shape: Sequence[int]) -> list[slice]:

@@ -40,7 +40,7 @@ class Law(Protocol):
 
 def open_mesh(lines: Sequence[Array]) -> tuple[Array, ...]:
     """Views of `lines` that broadcast to their tensor product."""
-    return tuple(line.reshape([-1] + [1] * (len(lines) - 1 - i)) for i, line in enumerate(lines))
+    return tuple(line.reshape([1] * i + [-1] + [1] * (len(lines) - 1 - i)) for i, line in enumerate(lines))
 
 
 def tensor_rule(nodes: Sequence[Array], weights: Sequence[Array]) -> tuple[Array, Array]:

@@ -1,0 +1,65 @@
+"""How well a grid resolves a density: the size of its highest differences."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+from numba import njit
+
+from ..models.arguments import Array
+
+SAMPLED_SHARE = 1 / 24  # of the lines along an axis: the cost of measuring against its noise
+SAMPLED_LEAST = 48
+
+
+def roughness(values: Array, cell_volume: float, degree: int, phase: int = 0) -> Array:
+    """Per axis, ‖Δᵖf‖₁/2ᵖ for p = `degree`, from a sample of the lines that changes with `phase`."""
+    sums = _sampled_differences(values.reshape(-1), np.array(values.shape), _binomials(degree), phase)
+    return sums * cell_volume
+
+
+def sweep_error(degree: int) -> float:
+    """The L1 error of a sweep by half a cell, of order `degree` − 1, per unit of roughness."""
+    return math.comb(degree, degree // 2) / 2**degree
+
+
+def cells_per_deviation(level: Array | float, degree: int) -> Array:
+    """σ/h for the Gaussian whose roughness is `level`. Its ratios say how far to refine or coarsen a grid."""
+    ratios, logarithms = _gaussian_roughness(degree)
+    return np.exp(np.interp(-np.log(np.maximum(level, 1e-300)), -logarithms, np.log(ratios)))
+
+
+@lru_cache
+def _binomials(degree: int) -> Array:
+    return np.array([(-1) ** k * math.comb(degree, k) / 2**degree for k in range(degree + 1)])
+
+
+@lru_cache
+def _gaussian_roughness(degree: int) -> tuple[Array, Array]:
+    """The peak of sin(k/2)ᵖ exp(−σ²k²/2), which is the roughness to within a small factor."""
+    k = np.pi * np.concatenate([np.linspace(0.98, 0.1, 100), np.geomspace(0.09, 1e-8, 100)])
+    ratios = np.sqrt(degree / (2 * k * np.tan(k / 2)))
+    return ratios, degree * np.log(np.sin(k / 2)) - (ratios * k) ** 2 / 2
+
+
+@njit(cache=True, fastmath={"reassoc", "contract"})
+def _sampled_differences(f: Array, shape: Array, weights: Array, phase: int) -> Array:
+    sums, stride, half = np.zeros(len(shape)), len(f), len(weights) // 2
+    for axis, n in enumerate(shape):
+        stride //= n
+        lines = len(f) // n
+        count = min(lines, max(SAMPLED_LEAST, int(lines * SAMPLED_SHARE)))
+        line, difference = np.zeros(n + 2 * half), np.empty(n)
+        for sample in range(count):  # one line from each stratum, at an offset that does not repeat
+            jitter = (0.6180339887 * sample + 0.7548776662 * phase) % 1.0
+            outer, inner = divmod(min(int((sample + jitter) * lines / count), lines - 1), stride)
+            for j in range(n):
+                line[half + j], difference[j] = f[(outer * n + j) * stride + inner], 0.0
+            for k in range(len(weights)):
+                weight, shifted = weights[k], line[k:]
+                for j in range(n):
+                    difference[j] += weight * shifted[j]
+            for j in range(n):
+                sums[axis] += abs(difference[j])
+        sums[axis] *= lines / count
+    return sums

@@ -1,0 +1,93 @@
+"""What a run may use: memory, and work on a solution that winds up or runs away."""
+
+import math
+
+import numpy as np
+
+from ..errors import AccuracyError, InfeasibleError
+from ..mesh import memory
+from ..mesh.grid import Grid
+from ..models.axes import phase_axes
+from ..models.problem import Problem
+from ..schemes.roughness import cells_per_deviation
+from .equilibrium import confines
+from .settings import Settings
+
+COPIES = 3.3  # of the grid, at the peak of a segment
+
+# By dimension: cells in one (x, v) plane that no smooth density of moderate aspect needs.
+STRAINED_PLANE = {1: 200_000, 2: 14_000, 3: 1_500}
+STRAINED_STEP = 1e-6  # of the time that is left
+STRAINED_WORK = 4e9  # cell updates: about half a minute on one core
+STEP_OVERHEAD = 30_000  # the fixed cost of a step, in cell updates
+RUNAWAY_GROWTH = 4.0  # of the position box
+
+
+class Limits:
+    """Counts work, not seconds, so that a run ends the same way on every machine."""
+
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        self.problem, self.settings = problem, settings
+        self.work, self.strained_work = 0, 0.0
+        self.is_strained = False
+        self.first_grid: Grid | None = None
+
+    def count_step(self, cells: int) -> None:
+        self.work += cells
+        self.strained_work += self.is_strained * (cells + STEP_OVERHEAD)
+
+    def admit(self, grid: Grid, now: float, span: float, steps: int, held: int) -> None:
+        """Refuse a segment of `steps` steps on `grid` before any of it is allocated. `held` values are so already."""
+        problem, settings = self.problem, self.settings
+        self.first_grid = self.first_grid or grid
+        needed = COPIES * grid.size - held
+        if not memory.fits(needed):
+            cells = "×".join(map(str, grid.shape))
+            raise InfeasibleError(
+                f"at t = {now:.4g} a grid of {cells} cells {memory.shortage(needed)}: {self._to_fit(grid, held)}"
+            )
+        if settings.grid is not None and settings.dt is not None:
+            return
+        left, dt = problem.times[-1] - now, span / steps
+        plane = max(x.cells * v.cells for x, v in zip(grid.position, grid.velocity, strict=True))
+        fine = settings.grid is None and plane > STRAINED_PLANE[problem.dim]
+        self.is_strained = fine or (settings.dt is None and dt < STRAINED_STEP * left)
+        # Hardship that has lasted for some time is expected to last for a part of that again.
+        ahead = max(span, min(left, (now - problem.start.time) / 4)) / dt * 6 * (grid.size + STEP_OVERHEAD)
+        if (self.is_strained and self.strained_work + ahead > STRAINED_WORK * settings.patience) or now + span == now:
+            raise AccuracyError(self._diagnosis(grid, now, dt, fine))
+
+    def _to_fit(self, grid: Grid, held: int) -> str:
+        if self.settings.grid is not None:
+            return "give grid fewer cells"
+        tol, degree = self.settings.tol, self.settings.order + 1
+
+        def cells_per_axis(tol: float) -> float:
+            return float(cells_per_deviation(tol / 200, degree)) * math.sqrt(-math.log(tol / 200))
+
+        for looser in 10 ** np.arange(math.floor(math.log10(tol)) + 1.0, 0):
+            size = grid.size * (cells_per_axis(looser) / cells_per_axis(tol)) ** len(grid.shape)
+            if memory.fits(2 * COPIES * size - held):
+                return f"tol={looser:g} would fit"
+        return "no tolerance would fit; take a smoother start or fewer dimensions, or use simulate"
+
+    def _diagnosis(self, grid: Grid, now: float, dt: float, fine: bool) -> str:
+        model, d = self.problem.model, self.problem.dim
+        state = f"at t = {now:.4g} it needs {'×'.join(map(str, grid.shape))} cells and steps of {dt:.2g}"
+        earlier = f"times up to {now:.3g}, " if now > self.problem.start.time else ""
+        looser = (
+            f"a tol above {self.settings.tol:g}, or patience={10 * self.settings.patience:g} for ten times the work"
+        )
+        growth = np.diff(grid.bounds)[:, 0] / np.diff((self.first_grid or grid).bounds)[:, 0]
+        if growth.max() > RUNAWAY_GROWTH and model.temperature and not confines(model, d):
+            return (
+                f"the solution blows up: mass runs off along {phase_axes(d)[growth[:d].argmax()]}, because the potential "
+                f"{model.potential} does not confine it, and {state}. What would work: {earlier}a potential that "
+                "rises in every direction"
+            )
+        if not fine:
+            return f"the problem is too stiff: {state}. What would work: {earlier}less friction or a softer potential, {looser}"
+        return (
+            f"the density winds into filaments too fine to afford: {state}. What would work: {earlier}more friction "
+            f"or temperature, a start nearer to equilibrium, simulate, {looser}"
+        )
