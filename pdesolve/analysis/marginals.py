@@ -1,0 +1,95 @@
+"""Laws on a line: the projections of a snapshot, and Wasserstein distances through distribution functions."""
+
+import math
+from functools import reduce
+
+import numpy as np
+from scipy import fft
+from scipy.special import erf, ndtri
+
+from ..mesh.grid import Axis, Grid
+from ..mesh.table import Table
+from ..models.arguments import Array
+from ..models.laws import Normal
+from ..results.closed_forms import GaussianSnapshot, Thermal
+from ..results.snapshot import Snapshot
+
+SAMPLE_POINTS = 1024  # at which a law's distribution function is compared with a sample's
+TAIL = 1e-17
+
+
+def _edges(line: Snapshot, points: int) -> Array:
+    """Points that cover a law with one axis: half of them its bulk, and half its whole support."""
+    if isinstance(line.law, Normal):
+        if not line.law.deviation[0]:
+            return np.array([line.mean[0], np.nextafter(line.mean[0], np.inf)])
+        return np.linspace(*line.law.support(TAIL)[0], points)
+    count = max(points // 2, min(4 * line.grid.shape[0], 4 * points))
+    return np.union1d(np.linspace(*line.grid.bounds[0], count), np.linspace(*line.law.support(1e-3)[0], count))
+
+
+def _distribution(line: Snapshot, edges: Array) -> Array:
+    """The mass below each of `edges`, which cover the support, as a share of the whole."""
+    step = 2**11
+    masses = [line.bin_masses([edges[at : at + step + 1]]) for at in range(0, len(edges) - 1, step)]
+    below = np.cumsum(np.concatenate([[0.0], *masses]))
+    return np.maximum.accumulate(np.clip(below / below[-1], 0, 1))
+
+
+def wasserstein(a: Snapshot, b: Snapshot, order: int, points: int) -> float:
+    """W₁, or W₂ squared, between laws with one axis. They share their mesh, so that its errors cancel."""
+    if isinstance(a.law, Normal) and isinstance(b.law, Normal):
+        shift, stretch = abs(float(a.mean[0] - b.mean[0])), abs(float(a.law.deviation[0] - b.law.deviation[0]))
+        if order == 2 or stretch <= 1e-8 * shift:
+            return shift**2 + stretch**2 if order == 2 else shift
+        ratio = shift / stretch / math.sqrt(2)
+        return stretch * math.sqrt(2 / math.pi) * math.exp(-(ratio**2)) + shift * float(erf(ratio))
+    edges = np.union1d(_edges(a, points), _edges(b, points))
+    first, second = _distribution(a, edges), _distribution(b, edges)
+    if order == 1:
+        return float(np.trapezoid(np.abs(first - second), edges))
+    # Both quantile functions are linear between the levels that either takes, so Gauss's two-point rule is exact.
+    levels = np.union1d(first, second)
+    nodes = levels[:-1] + np.outer(0.5 + np.array([-1, 1]) / math.sqrt(12), np.diff(levels))
+    gaps = np.interp(nodes, first, edges) - np.interp(nodes, second, edges)
+    counted = (levels[:-1] > 1e-15) & (levels[1:] < 1 - 1e-15)  # further out, the levels are round-off
+    return float((gaps**2).mean(axis=0) @ (np.diff(levels) * counted))
+
+
+def distance_to_sample(line: Snapshot, sample: Array) -> float:
+    """W₁ between a law with one axis and the empirical law of `sample`."""
+    ordered, edges = np.sort(sample, axis=None), _edges(line, SAMPLE_POINTS)
+    counts = np.searchsorted(ordered, edges)
+    beyond = (edges[0] - ordered[: counts[0]]).sum() + (ordered[counts[-1] :] - edges[-1]).sum()
+    gap = np.abs(counts / len(ordered) - _distribution(line, edges))
+    return float(np.trapezoid(gap, edges) + beyond / len(ordered))
+
+
+def project(snapshot: Snapshot, direction: Array) -> Snapshot:
+    """The law of direction · z. For a table it comes from the Fourier transform along that direction."""
+    law, centre = snapshot.law, float(direction @ snapshot.mean)
+    if isinstance(law, Normal):
+        variance = max(direction @ law.cov @ direction, 0.0)
+        return GaussianSnapshot(snapshot.time, ["x1"], Normal(np.array([centre]), np.array([[variance]])))
+    table = law.position if isinstance(law, Thermal) else law
+    slopes, rest = direction[: table.values.ndim], direction[table.values.ndim :]
+    blur = math.sqrt(law.temperature * rest @ rest) if len(rest) else 0.0
+    offsets = slopes[:, None] * (table.grid.bounds - table.mean[:, None])
+    margin = -ndtri(TAIL) * blur
+    width = max(np.abs(slopes * table.grid.widths).max(), blur / 3)
+    axis = Axis.covering(offsets.min(axis=1).sum() - margin, offsets.max(axis=1).sum() + margin, width)
+    waves = 2 * np.pi * fft.rfftfreq(axis.cells, axis.width)
+    lines = [slope * (x - mean) for slope, x, mean in zip(slopes, table.grid.centres, table.mean, strict=True)]
+    spectrum = _transform(table.values, [np.exp(-1j * np.outer(line, waves)) for line in lines])
+    spectrum *= np.exp(1j * waves * axis.centres[0] - (blur * waves) ** 2 / 2) * table.grid.cell_volume / axis.width
+    return Snapshot(snapshot.time, ["x1"], Table(Grid([axis.moved(centre)]), fft.irfft(spectrum, axis.cells)))
+
+
+def _transform(values: Array, phases: list[Array]) -> Array:
+    """Σ values[i, j, …] phases[0][i, k] phases[1][j, k] … for each k, as one real matrix product."""
+
+    def joined(factors: list[Array]) -> Array:
+        return reduce(lambda a, b: (a[:, None] * b).reshape(-1, a.shape[1]), factors, np.ones_like(phases[0][:1]))
+
+    front, back = joined(phases[: len(phases) // 2]), joined(phases[len(phases) // 2 :])
+    return ((values.reshape(len(front), -1) @ back.view(float)).view(complex) * front).sum(axis=0)

@@ -1,0 +1,195 @@
+"""What `compare` is given, brought to one form: snapshots, and samples cut into groups whose scatter is their noise."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..models.arguments import Array, as_array, is_singular, time_index
+from ..models.axes import position_axes
+from ..models.problem import Problem
+from ..particles.simulate import draw_state, run
+from ..results.closed_forms import EquilibriumSnapshot
+from ..results.particles import Ensemble, Particles, ensemble_moments
+from ..results.snapshot import Snapshot
+from ..results.solution import Solution
+
+LAYOUTS = ("chain,draw", "draw,chain", "replica,particle")
+FEWEST_SAMPLES = 10
+BATCHES = 24  # of a chain: more give a surer noise, but each must outlast the chain's memory
+ENOUGH_CHAINS = 8  # for their scatter to say something about the noise
+ENOUGH_REPLICAS = 32  # for their scatter to replace the pilots'
+PILOTS, PILOT_SIZE = 48, 400
+PILOT_PACE = 0.25  # only the pilots' scatter is used, so their steps may be long
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Samples of shape (axes, groups, n)."""
+
+    state: Array
+
+    @property
+    def count(self) -> int:
+        return self.state.shape[1]
+
+    @property
+    def n(self) -> int:
+        return self.state.shape[2]
+
+    @cached_property
+    def _moments(self) -> tuple[Array, Array]:
+        return ensemble_moments(self.state)
+
+    def moments(self, view: Sequence[int], pooled: bool = False) -> tuple[Array, Array]:
+        """Each group's mean, and its covariance about its own mean (unbiased) or about the `pooled` one."""
+        mean, cov = self._moments[0][:, view], self._moments[1][:, view][:, :, view]
+        if not pooled:
+            return mean, cov * self.n / max(self.n - 1, 1)
+        offsets = mean - mean.mean(axis=0)
+        return mean, cov + offsets[:, :, None] * offsets[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A snapshot, and samples on the same axes.
+
+    `kind` is "independent", "ensembles" (independent groups, each of interacting particles) or "chains". `batches` are
+    groupings whose scatter gives the noise, and `pilots` are ensembles that were run to give it.
+    """
+
+    time: float
+    snapshot: Snapshot
+    groups: Groups
+    kind: str
+    problem: Problem | None  # whose ensembles are as noisy as these
+    batches: tuple[Groups, ...] = ()
+    pilots: Groups | None = None
+
+    @property
+    def size(self) -> int:
+        return self.groups.count * self.groups.n
+
+
+def gather(solution: Any, particles: Any, layout: Any) -> list[Sample]:
+    if not isinstance(solution, Solution | Snapshot):
+        raise TypeError(f"solution must be a Solution or a Snapshot, not {type(solution).__name__}")
+    if layout is not None and (not isinstance(layout, str) or layout.replace(" ", "") not in LAYOUTS):
+        raise ValueError(f"unknown layout {layout!r}: give one of {', '.join(map(repr, LAYOUTS))}")
+    if isinstance(particles, Particles | Ensemble):
+        if layout is not None:
+            raise ValueError("layout describes a 3-D array, but these particles know their own: leave it out")
+        return [_from_ensemble(*pair) for pair in _match_times(solution, particles)]
+    if not isinstance(particles, np.ndarray | list | tuple) and not hasattr(particles, "__array__"):
+        raise TypeError(f"particles must be what simulate returns, or an array, not {type(particles).__name__}")
+    if isinstance(solution, Solution):
+        if len(solution.times) > 1:
+            raise ValueError("an array holds one time, but solution has several: compare it with solution.at(t)")
+        solution = solution.at(solution.times[0])
+    return [_from_array(solution, as_array(particles, "particles"), layout and layout.replace(" ", ""))]
+
+
+def _match_times(solution: Solution | Snapshot, particles: Particles | Ensemble) -> list[tuple[Snapshot, Ensemble]]:
+    frames = particles.frames if isinstance(particles, Particles) else (particles,)
+    held = np.array([frame.time for frame in frames])
+    if isinstance(solution, Snapshot) and solution.problem is None and solution.time == 0:  # an equilibrium
+        return [(solution, frames[-1])]
+    pairs, times = [], solution.times if isinstance(solution, Solution) else np.array([solution.time])
+    for time in times:
+        try:
+            frame = frames[time_index(held, time)]
+        except ValueError:
+            continue
+        pairs.append((solution.at(time) if isinstance(solution, Solution) else solution, frame))
+    if not pairs:
+        ours, theirs = (np.array2string(t, threshold=8, separator=", ") for t in (times, held))
+        raise ValueError(f"solution has the times {ours} and particles {theirs}: run both to the same times")
+    return pairs
+
+
+def _from_ensemble(snapshot: Snapshot, ensemble: Ensemble) -> Sample:
+    dim = snapshot.problem.dim if snapshot.problem else ensemble.dim
+    if isinstance(snapshot, EquilibriumSnapshot):
+        dim = snapshot.dim
+    if dim != ensemble.dim or not set(snapshot.axes) <= set(ensemble.axes):
+        raise ValueError(
+            f"solution has the axes {', '.join(snapshot.axes)}, but particles have dimension {ensemble.dim}: "
+            "run both from the same start"
+        )
+    problem = snapshot.problem or ensemble.problem
+    if ensemble.problem.start.time < problem.start.time:  # the particles have gathered noise for longer
+        problem = replace(ensemble.problem, model=problem.model)
+    rows = [ensemble.axes.index(axis) for axis in snapshot.axes]
+    state = ensemble.state[: len(rows)] if rows == list(range(len(rows))) else ensemble.state[rows]
+    kind = "ensembles" if ensemble.problem.model.preconditioner.interacting else "independent"
+    return _sample(ensemble.time, snapshot, state, kind, problem)
+
+
+def _from_array(snapshot: Snapshot, points: Array, layout: str | None) -> Sample:
+    shape, d, axes = points.shape, snapshot.dim, len(snapshot.axes)
+    if points.ndim == 1:
+        points = points[:, None]
+    if points.ndim == 3 and layout is None:
+        raise ValueError(f"particles has shape {shape}: say what its axes are, with layout= one of {LAYOUTS}")
+    if points.ndim != (3 if layout else 2):
+        raise ValueError(
+            f"particles has shape {shape}: give (n, columns), or three axes with a layout. One chain is "
+            "draws[None], with layout='chain,draw'"
+        )
+    if points.shape[-1] == d < axes:
+        snapshot = snapshot.marginal("position")
+    elif points.shape[-1] != axes and not (points.shape[-1] == 2 * d and snapshot.axes == position_axes(d)):
+        raise ValueError(
+            f"particles has shape {shape}, but solution has the axes {', '.join(snapshot.axes)}: give a row for each "
+            "sample, with a column for each position axis or for each axis"
+        )
+    points = points.swapaxes(0, 1) if layout == "draw,chain" else points.reshape(-1, *points.shape[-2:])
+    state, problem = np.ascontiguousarray(np.moveaxis(points, -1, 0)[: len(snapshot.axes)]), snapshot.problem
+    if np.abs(state).max() > 1e70:
+        raise ValueError(f"particles holds the value {np.abs(state).max():.3g}, so its sampler has diverged")
+    if layout in LAYOUTS[:2]:
+        return _sample(snapshot.time, snapshot, state, "chains", None)
+    interacting = problem.model.preconditioner.interacting if problem else state.shape[1] >= ENOUGH_REPLICAS
+    return _sample(snapshot.time, snapshot, state, "ensembles" if interacting else "independent", problem)
+
+
+def _sample(time: float, snapshot: Snapshot, state: Array, kind: str, problem: Problem | None) -> Sample:
+    axes, count, n = state.shape
+    if is_singular(snapshot.cov):
+        raise ValueError(f"solution has no density at t = {time:g}, as its covariance is singular: leave that time out")
+    if count * n < FEWEST_SAMPLES:
+        raise ValueError(f"particles holds {count * n} sample(s), and a verdict needs at least {FEWEST_SAMPLES}")
+    if kind == "independent" or (kind == "ensembles" and n == 1):
+        return Sample(time, snapshot, Groups(state.reshape(axes, 1, -1)), "independent", None)
+    groups = Groups(state)
+    if kind == "ensembles" and count >= ENOUGH_REPLICAS:
+        return Sample(time, snapshot, groups, kind, None, (groups,))
+    if kind == "ensembles":
+        return Sample(time, snapshot, groups, kind, problem)
+    # Chains that interact are right in batches of draws, and chains that mix slowly are right one by one.
+    batches = [groups] if count >= ENOUGH_CHAINS else []
+    if n >= BATCHES:
+        cut = state[:, :, n % BATCHES :].reshape(axes, count, BATCHES, -1)
+        batches.append(Groups(cut.swapaxes(1, 2).reshape(axes, BATCHES, -1)))
+    if not batches:
+        raise ValueError(
+            f"particles holds {count} chain(s) of {n} draws, and their noise needs {BATCHES} draws or "
+            f"{ENOUGH_CHAINS} chains: run them longer, or check the layout"
+        )
+    return Sample(time, snapshot, groups, kind, None, tuple(batches))
+
+
+def with_pilots(samples: list[Sample], rng: np.random.Generator) -> list[Sample]:
+    """The samples, each with pilot ensembles at its time if its particles interact and are too few ensembles."""
+    problem = samples[0].problem
+    if problem is None or not problem.model.preconditioner.interacting:
+        return samples
+    n = max(min(samples[0].groups.n, PILOT_SIZE), problem.dim + 1)
+    problem = replace(problem, times=np.array([sample.time for sample in samples]))
+    frames = run(problem, draw_state(problem, n, PILOTS, rng), rng, pace=PILOT_PACE).frames
+    return [
+        replace(sample, pilots=Groups(frame.state[[frame.axes.index(axis) for axis in sample.snapshot.axes]]))
+        for sample, frame in zip(samples, frames, strict=True)
+    ]

@@ -1,0 +1,125 @@
+"""The two tests of a sample against a marginal with one or two axes: of its moments, and of its shape.
+
+Interacting particles share one random L, which moves and stretches the whole ensemble by more than independent samples
+would. So the shape is judged without its affine part, and the moments against the scatter of whole ensembles.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtrc, fdtrc, stdtr
+
+from ..models.arguments import Array
+from .bins import LEAST_COUNT, Bins
+from .samples import Groups, Sample
+
+BIAS = 10.0  # of a moment in an ensemble of N, in deviations/N: 2 to 13 were measured
+PILOT_MODES = 2  # leading directions of the pilots' shape residuals that are not held against the sample
+OWN_FRAME = 50  # particles that an ensemble needs, to be whitened by its own moments without distortion
+
+
+@dataclass(frozen=True, eq=False)
+class Finding:
+    """What one marginal shows at one time. The moments are those of `Bins.moments`, in its whitened units."""
+
+    bins: Bins
+    view: tuple[int, ...]
+    offsets: Array  # of the sample's moments from the solution's
+    noise: Array  # their standard errors
+    p_moments: Array
+    p_shape: float | None  # None if the sample is too small for bins
+    excess: Array  # of each bin's share over its mass, in the solution's own frame
+    bin_noise: Array
+
+    @property
+    def total_variation(self) -> float:
+        return float(np.abs(self.excess).sum() / 2)
+
+    @property
+    def noise_floor(self) -> float:
+        """The total variation that a right sample has on average."""
+        return float(self.bin_noise.sum() / np.sqrt(2 * np.pi))
+
+
+def ensemble_bias(sample: Sample) -> float:
+    """The size of the moments' 1/N bias, in deviations."""
+    return BIAS / sample.groups.n if sample.kind == "ensembles" else 0.0
+
+
+def judge(sample: Sample, view: tuple[int, ...]) -> Finding:
+    bins = Bins(sample.snapshot.marginal(*(sample.snapshot.axes[i] for i in view)), sample.size)
+    witnesses = sample.batches if sample.pilots is None else (sample.pilots,)
+    offsets, noise, p_moments = _test_moments(sample, view, bins, witnesses)
+
+    def shares(groups: Groups) -> Array:
+        return bins.shares(groups.state[view[0]], groups.state[view[-1]], bins.mean, bins.snapshot.cov)
+
+    variances = [bins.masses * (1 - bins.masses), *(g.n * shares(g).var(axis=0, ddof=1) for g in witnesses)]
+    if witnesses:  # a variance measured on a few groups is noisy, so it counts only if it is larger on the whole
+        variances = [max(variances, key=np.sum), variances[0] * np.mean(variances[1] / variances[0]) / 2]
+    excess = shares(sample.groups).mean(axis=0) - bins.masses
+    bin_noise = np.sqrt(np.max(variances, axis=0) / sample.size)
+    return Finding(bins, view, offsets, noise, p_moments, _test_shape(sample, view, bins), excess, bin_noise)
+
+
+def _test_moments(
+    sample: Sample, view: tuple[int, ...], bins: Bins, witnesses: tuple[Groups, ...]
+) -> tuple[Array, Array, Array]:
+    """Student's t for each moment, under whichever estimate of the noise is kindest to it.
+
+    The noise is never taken to be less than that of independent samples, by the law's fourth moments or by the
+    sample's own: either alone misjudges one tail of a variance, which is skewed.
+    """
+    pooled = sample.kind == "chains"
+    offsets = bins.moments(*sample.groups.moments(view, pooled)).mean(axis=0)
+    estimates = [(np.maximum(bins.moment_scatter, _own_scatter(sample, view, bins, offsets)), sample.size - 1)]
+    for groups in witnesses:
+        scatter = bins.moments(*groups.moments(view, pooled)).std(axis=0, ddof=1)
+        estimates.append((scatter * np.sqrt(groups.n), groups.count - 1))
+    if sample.pilots is not None and sample.groups.count > 1:
+        scatter = bins.moments(*sample.groups.moments(view)).std(axis=0, ddof=1)
+        estimates.append((scatter * np.sqrt(sample.groups.n), np.inf))
+    noises = np.maximum([scatter for scatter, _ in estimates], 1e-300) / np.sqrt(sample.size)
+    # A known error is forgiven up to the size of the noise. Beyond that the sample does differ, and the report says why.
+    noise = noises.max(axis=0)
+    gap = np.maximum(np.abs(offsets) - np.minimum(ensemble_bias(sample) + sample.snapshot.error_estimate, noise), 0)
+    tails = [2 * stdtr(freedom, -gap / size) for size, (_, freedom) in zip(noises, estimates, strict=True)]
+    return offsets, noise, np.max(tails, axis=0)
+
+
+def _own_scatter(sample: Sample, view: tuple[int, ...], bins: Bins, offsets: Array) -> Array:
+    """The deviation of each moment's terms in the sample. Only a covariance that is off by much needs it."""
+    if (np.abs(offsets[1:]) * np.sqrt(sample.size) < 2 * bins.moment_scatter[1:]).all():
+        return bins.moment_scatter
+    y = bins.whiten(sample.groups.state[list(view)]).reshape(len(view), -1)
+    y -= y.mean(axis=1, keepdims=True)
+    return np.concatenate([[1.0], (y * y[-1]).std(axis=1)])
+
+
+def _test_shape(sample: Sample, view: tuple[int, ...], bins: Bins) -> float | None:
+    """The p-value of the bins' standardised residuals, less the part that an affine map or a random L explains."""
+
+    def residuals(groups: Groups, own_frame: bool) -> Array:
+        mean, cov = groups.moments(view, pooled=not own_frame)
+        if not own_frame:
+            mean, cov = mean.mean(axis=0), cov.mean(axis=0)
+        shares = bins.shares(groups.state[view[0]], groups.state[view[-1]], mean, cov)
+        return (shares - bins.masses) / np.sqrt(bins.masses) @ free
+
+    free = np.linalg.svd(bins.affine_modes)[2][np.linalg.matrix_rank(bins.affine_modes, tol=1e-4) :].T
+    own_frame = sample.kind == "ensembles" and sample.groups.n >= max(OWN_FRAME, 4 * sample.groups.count)
+    if sample.pilots is not None and free.size:
+        scatter = residuals(sample.pilots, own_frame)
+        free = free @ np.linalg.svd(scatter - scatter.mean(axis=0))[2][PILOT_MODES:].T
+    if not free.size or sample.size < LEAST_COUNT * len(bins.masses) / 2:
+        return None
+    mean = residuals(sample.groups, own_frame).mean(axis=0)
+    tails = [chdtrc(len(mean), sample.size * mean @ mean)]
+    for groups in sample.batches:
+        # A sum of χ² terms with unequal weights has about the tail of one whose weights all equal the largest.
+        scatter = residuals(groups, own_frame)
+        weights = np.linalg.svd(scatter - scatter.mean(axis=0), compute_uv=False) ** 2 / (groups.count - 1)
+        if weights[0] > 0:
+            freedom = weights.sum() / weights[0]
+            tails.append(fdtrc(freedom, freedom * (groups.count - 1), groups.count * mean @ mean / weights.sum()))
+    return float(max(tails))
