@@ -42,7 +42,7 @@ class Band(NamedTuple):
 
 
 def spread(axis: Axis, centres: Array, deviation: float = 0.0, smallest: float = 0.0) -> Band:
-    """The shares of Gaussians at `centres` that go to each cell. No detail below `smallest`, or a cell, is kept."""
+    """The shares of Gaussians at `centres` that go to each cell. Points keep no detail below `smallest`, or a cell."""
     at = np.clip(axis.index(centres), -1e15, 1e15)
     if deviation:
         return Band(*_spread_gaussians(at, deviation / axis.width))
@@ -111,13 +111,15 @@ def along(matrix: sparse.csr_array, values: Array, axis: int) -> Array:
     return result.reshape(*values.shape[:axis], new, *values.shape[axis + 1 :])
 
 
-def transfer(values: Array, old: Sequence[Axis], new: Sequence[Axis]) -> tuple[Array, float]:
-    """The density `values` on the axes `new`, and the mass that falls outside them."""
+def transfer(
+    values: Array, old: Sequence[Axis], new: Sequence[Axis], smallest: Array | None = None
+) -> tuple[Array, float]:
+    """The density `values` on the axes `new`, with no detail below `smallest`, and the mass that falls outside."""
     lost, axes = 0.0, list(old)
     for i in sorted(range(len(old)), key=lambda i: new[i].cells / old[i].cells):  # shrink first, to save memory
         if new[i] == old[i]:
             continue
-        band = spread(new[i], old[i].centres, smallest=old[i].width)
+        band = spread(new[i], old[i].centres, smallest=max(old[i].width, 0 if smallest is None else smallest[i]))
         cells = band.cells
         leak = np.where((cells < 0) | (cells >= new[i].cells), band.weights, 0).sum(axis=1)
         lost += leak @ line_sums(values, i) * math.prod(axis.width for axis in axes)
@@ -133,12 +135,12 @@ def line_sums(values: Array, axis: int) -> Array:
     return blocks.sum(axis=0)[:, 0] if blocks.shape[2] == 1 else blocks.sum(axis=2).sum(axis=0)
 
 
-def deposit(axes: Sequence[Axis], points: Array, masses: Array, deviations: Array) -> Array:
+def deposit(axes: Sequence[Axis], points: Array, masses: Array, deviations: Array, smallest: Array) -> Array:
     """The density of Gaussians at `points`, with the same independent `deviations`. It may ring below zero."""
     shape = np.array([axis.cells for axis in axes])
     total = np.zeros(shape.prod())
     for at in range(0, len(points), 4096):
-        bands = [spread(axis, points[at : at + 4096, i], deviations[i]) for i, axis in enumerate(axes)]
+        bands = [spread(axis, points[at : at + 4096, i], deviations[i], smallest[i]) for i, axis in enumerate(axes)]
         ends = np.cumsum([0] + [band.weights.shape[1] for band in bands])
         first, weights = np.stack([band.first for band in bands]), np.hstack([band.weights for band in bands])
         _add_outer_products(total, shape, first, weights, ends, masses[at : at + 4096].copy())

@@ -53,6 +53,15 @@ def weighted_moments(points: Array, weights: Array) -> tuple[Array, Array]:
     return mean, ((points - mean).T * weights) @ (points - mean) / weights.sum()
 
 
+def conditional_deviations(cov: Array) -> Array:
+    """The deviation of each coordinate of a Gaussian given the others, for one covariance or a stack of them."""
+    deviation = np.sqrt(np.abs(cov.diagonal(axis1=-2, axis2=-1)))
+    unit = np.where(deviation > 0, deviation, 1)
+    scaled = cov / unit[..., None] / unit[..., None, :] + 0.1 * ROUND_OFF * np.eye(cov.shape[-1])
+    share = 1 / np.linalg.inv(scaled).diagonal(axis1=-2, axis2=-1)
+    return deviation * np.sqrt(np.where(share > ROUND_OFF, share, 0))
+
+
 class Normal:
     """A Gaussian law, which may be singular."""
 
@@ -68,10 +77,7 @@ class Normal:
 
     @cached_property
     def detail(self) -> Array:
-        """The deviation of each coordinate, given the others."""
-        n = len(self.mean)
-        given = np.diag(np.linalg.inv(correlation(self.cov) + 1e-3 * ROUND_OFF * np.eye(n))) ** -0.5
-        return np.where(given**2 > ROUND_OFF, given * self.deviation, 0.0)
+        return conditional_deviations(self.cov)
 
     def support(self, tail: float) -> Array:
         return self.mean[:, None] + np.outer(self.deviation, [ndtri(tail), -ndtri(tail)])

@@ -16,7 +16,8 @@ from ..models.problem import Problem
 from ..results.snapshot import Snapshot
 from ..results.solution import Frame
 from ..schemes.roughness import cells_per_deviation
-from .opening import outline_start, place
+from .outlines import outline_start
+from .placement import place
 from .settings import Settings
 
 KEEP = ("density", "position", "moments")

@@ -17,7 +17,7 @@ from ..models.problem import Problem, pose
 from ..models.starts import Start
 from ..results.solution import Frame, Solution
 from .equilibrium import log_partition
-from .opening import outline_start
+from .outlines import outline_start
 from .outputs import KEEP, Recorder, tabulate_start
 from .progress import progress_bar
 from .settings import Settings, check_settings
