@@ -30,7 +30,7 @@ class Bins:
         self.table = self._whitened()
         axes = len(self.mean)
         count = int(np.clip((samples / LEAST_COUNT) ** (1 / axes) + 1e-9, 2, MOST_BINS[axes]))
-        fine = [np.linspace(*ends, QUANTILE_POINTS) for ends in self.table.support(1e-3)]
+        fine = [np.linspace(low, high, QUANTILE_POINTS) for low, high in self.table.support(1e-3)]
         fine = [np.concatenate([[-np.inf], line, [np.inf]]) for line in fine]
         self.strips = _equal_cuts(fine[0], self.table.marginal([0]).bin_masses(fine[:1]), count)
         self.cuts = np.tile([-np.inf, np.inf], (count, 1))
@@ -64,12 +64,10 @@ class Bins:
     def affine_modes(self) -> Array:
         """The rows are the masses and their derivatives under affine maps, ∫ ∂_i(μ · 1 or y_j), over √mass."""
         modes = [self.masses]
-        for i, axis in enumerate(self.table.grid.axes):
-            waves = open_mesh([2j * np.pi * fft.fftfreq(a.cells, a.width) for a in self.table.grid.axes])[i]
-            for factor in (1.0, *open_mesh(self.table.grid.centres)):
-                modes.append(
-                    self._integrals(fft.ifft(waves * fft.fft(self.table.values * factor, axis=i), axis=i).real)
-                )
+        grid, values = self.table.grid, self.table.values
+        for i, waves in enumerate(open_mesh([2j * np.pi * fft.fftfreq(a.cells, a.width) for a in grid.axes])):
+            for flux in (values, *(values * y for y in open_mesh(grid.centres))):
+                modes.append(self._integrals(fft.ifft(waves * fft.fft(flux, axis=i), axis=i).real))
         return np.array(modes) / np.sqrt(self.masses)
 
     @cached_property

@@ -20,6 +20,7 @@ from .marginals import project, wasserstein
 
 METRICS = ("l1", "kl", "w1", "w2")
 REFINE_ABOVE = 1e-4  # an L1 distance; a smaller one is not refined, since interpolation would add an error of its own
+GAUSSIAN_CELLS = 1.2  # per deviation: the midpoint rule is then wrong by 1e-12
 SOBOL_POINTS = 2**17
 DIRECTIONS = 60  # of a sliced distance: a multiple of every number of axes from 2 to 6
 LINE_POINTS, SLICE_POINTS = 2**13, 2**9
@@ -75,7 +76,7 @@ def _sliced(a: Snapshot, b: Snapshot, order: int) -> float:
 
 
 def _relative(a: Normal, b: Normal) -> tuple[Array, Array]:
-    """(m, δ) such that a is N(m, diag(1 + δ)) in coordinates where b is N(0, I). Nearly equal laws keep their digits."""
+    """(m, δ) such that a is N(m, diag(1 + δ)) in coordinates where b is N(0, I). Close laws keep their digits."""
     whiten = solve_triangular(np.linalg.cholesky(b.cov), np.eye(len(b.mean)), lower=True)
     excess, basis = np.linalg.eigh(whiten @ (a.cov - b.cov) @ whiten.T)
     return basis.T @ whiten @ (a.mean - b.mean), np.maximum(excess, np.finfo(float).eps - 1)
@@ -102,13 +103,12 @@ def _extent(snapshot: Snapshot, tail: float) -> list[Axis]:
     """Axes that hold the law and integrate it to round-off."""
     if not isinstance(snapshot.law, Normal):
         return list(snapshot.grid.axes)
-    return [
-        Axis.covering(*ends, w / 1.2) for ends, w in zip(snapshot.law.support(tail), snapshot.law.detail, strict=True)
-    ]
+    bounds, widths = snapshot.law.support(tail), snapshot.law.detail / GAUSSIAN_CELLS
+    return [Axis.covering(low, high, w) for (low, high), w in zip(bounds, widths, strict=True)]
 
 
 def _overlap(a: Snapshot, b: Snapshot) -> Grid | None:
-    """Cells where both laws have mass. On each axis they are the finer law's own, so its values are not interpolated."""
+    """Cells where both laws have mass. On each axis they are the finer law's own, which spares interpolation."""
     axes = []
     for pair in zip(_extent(a, 1e-16), _extent(b, 1e-16), strict=True):
         fine, other = sorted(pair, key=lambda axis: axis.width)

@@ -1,6 +1,6 @@
 """The figure of a comparison."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -18,15 +18,9 @@ if TYPE_CHECKING:
 
 BAND = 2.0  # standard errors
 RESIDUAL_RANGE = 4.0
-COLOURS = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-)  # Okabe and Ito's, safe for colour blindness
-LEGEND = {"frameon": False, "fontsize": "small"}
+CONTOURS = np.array([0.01, 0.1, 0.3, 0.55, 0.8])  # of the peak
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")  # safe for colour blindness
+LEGEND: dict[str, Any] = {"frameon": False, "fontsize": "small"}
 
 
 def comparison_figure(comparison: "Comparison", at: int) -> Figure:
@@ -43,7 +37,7 @@ def comparison_figure(comparison: "Comparison", at: int) -> Figure:
         _plane(top[1], sample, pairs[0], names)
         _plane_residuals(top[2], pairs[0], names)
         top[2].set(xlim=top[1].get_xlim(), ylim=top[1].get_ylim(), title="Residuals in equal-mass bins")
-        top[1].set_title("Histogram, and PDE contours")
+        top[1].set_title("Particles, with PDE contours")
     else:
         _line_residuals(top[1], findings[0], names)
         top[1].set(xlim=top[0].get_xlim(), title="Residuals in equal-mass bins")
@@ -81,8 +75,7 @@ def _plane(panel: Axes, sample: Sample, finding: Finding, names: list[str]) -> N
     lines, density = raster(finding.bins.snapshot)
     heights, edges = _heights(sample, finding, lines, int(np.clip(3 * sample.size**0.25, 8, 60)))
     image = panel.pcolormesh(*edges, heights.T, cmap=COLOUR_MAP, vmin=0, rasterized=True)
-    levels = density.max() * np.array([0.02, 0.1, 0.3, 0.55, 0.8])
-    panel.contour(*lines, density.T, levels, colors="white", linewidths=0.7)
+    panel.contour(*lines, density.T, CONTOURS * density.max(), colors="white", linewidths=0.7)
     panel.set(xlabel=names[finding.view[0]], ylabel=names[finding.view[1]])
     panel.figure.colorbar(image, ax=panel, label="density")
 
@@ -105,6 +98,9 @@ def _plane_residuals(panel: Axes, finding: Finding, names: list[str]) -> None:
         linewidths=0.3,
     )
     panel.add_collection(tiles)
+    lines, density = raster(bins.snapshot)  # the outer bins are endless: show them only where they hold mass
+    panel.contourf(*lines, density.T, [-1, CONTOURS[0] * density.max()], colors="white", zorder=2)
+    panel.contour(*lines, density.T, [CONTOURS[0] * density.max()], colors="0.4", linewidths=0.6, zorder=2)
     panel.set(xlabel=names[finding.view[0]], ylabel=names[finding.view[1]])
     panel.figure.colorbar(tiles, ax=panel, label="(particles − PDE) / noise", extend="both")
 
@@ -140,7 +136,7 @@ def _moments(row: list[Axes], comparison: "Comparison", names: list[str]) -> Non
         solved = np.array([f.bins.mean[0] for f in found]), deviation**2
         for k, marker in enumerate("os"):
             offset, noise = np.array([(f.offsets[k], f.noise[k]) for f in found]).T * deviation ** (k + 1)
-            dots = {"color": colour, "markersize": size, "markerfacecolor": "white" if k else colour}
+            dots: dict[str, Any] = {"color": colour, "markersize": size, "markerfacecolor": "white" if k else colour}
             row[k].fill_between(
                 times, solved[k] - BAND * noise, solved[k] + BAND * noise, color=colour, alpha=0.25, lw=0
             )
@@ -149,7 +145,7 @@ def _moments(row: list[Axes], comparison: "Comparison", names: list[str]) -> Non
             row[k].plot(times, solved[k] + offset, marker, **dots)
             row[2].plot(times, offset / noise, marker, **dots)
     for panel, moment in zip(row, ("mean", "variance"), strict=False):
-        panel.set(xlabel="$t$", ylabel=moment, title=f"{moment.capitalize()}: PDE (line), particles (dots)")
+        panel.set(xlabel="$t$", ylabel=moment, title=f"{moment.capitalize()}: PDE (line), particles")
         panel.legend(ncols=1 + (len(names) > 2), **LEGEND)
-    row[2].set(xlabel="$t$", title=f"Their differences, and ±{BAND:g} standard errors")
+    row[2].set(xlabel="$t$", title=f"Differences, with ±{BAND:g} standard errors")
     _noise_band(row[2])

@@ -18,14 +18,18 @@ SAMPLE_POINTS = 1024  # at which a law's distribution function is compared with 
 TAIL = 1e-17
 
 
+def _line(bounds: Array, points: int) -> Array:
+    return np.linspace(bounds[0, 0], bounds[0, 1], points)
+
+
 def _edges(line: Snapshot, points: int) -> Array:
     """Points that cover a law with one axis: half of them its bulk, and half its whole support."""
     if isinstance(line.law, Normal):
         if not line.law.deviation[0]:
             return np.array([line.mean[0], np.nextafter(line.mean[0], np.inf)])
-        return np.linspace(*line.law.support(TAIL)[0], points)
+        return _line(line.law.support(TAIL), points)
     count = max(points // 2, min(4 * line.grid.shape[0], 4 * points))
-    return np.union1d(np.linspace(*line.grid.bounds[0], count), np.linspace(*line.law.support(1e-3)[0], count))
+    return np.union1d(_line(line.grid.bounds, count), _line(line.law.support(1e-3), count))
 
 
 def _distribution(line: Snapshot, edges: Array) -> Array:
@@ -49,11 +53,10 @@ def wasserstein(a: Snapshot, b: Snapshot, order: int, points: int) -> float:
     if order == 1:
         return float(np.trapezoid(np.abs(first - second), edges))
     # Both quantile functions are linear between the levels that either takes, so Gauss's two-point rule is exact.
-    levels = np.union1d(first, second)
+    levels = np.unique(np.clip(np.union1d(first, second), 1e-15, 1 - 1e-15))  # further out they are round-off
     nodes = levels[:-1] + np.outer(0.5 + np.array([-1, 1]) / math.sqrt(12), np.diff(levels))
     gaps = np.interp(nodes, first, edges) - np.interp(nodes, second, edges)
-    counted = (levels[:-1] > 1e-15) & (levels[1:] < 1 - 1e-15)  # further out, the levels are round-off
-    return float((gaps**2).mean(axis=0) @ (np.diff(levels) * counted))
+    return float((gaps**2).mean(axis=0) @ np.diff(levels))
 
 
 def distance_to_sample(line: Snapshot, sample: Array) -> float:

@@ -15,6 +15,7 @@ from .samples import Groups, Sample
 
 BIAS = 10.0  # of a moment in an ensemble of N, in deviations/N: 2 to 13 were measured
 PILOT_MODES = 2  # leading directions of the pilots' shape residuals that are not held against the sample
+STANDS_OUT = 1.6  # a bin's variance over the usual one; less is the chance of measuring it on a few groups
 OWN_FRAME = 50  # particles that an ensemble needs, to be whitened by its own moments without distortion
 
 
@@ -54,11 +55,12 @@ def judge(sample: Sample, view: tuple[int, ...]) -> Finding:
     def shares(groups: Groups) -> Array:
         return bins.shares(groups.state[view[0]], groups.state[view[-1]], bins.mean, bins.snapshot.cov)
 
-    variances = [bins.masses * (1 - bins.masses), *(g.n * shares(g).var(axis=0, ddof=1) for g in witnesses)]
-    if witnesses:  # a variance measured on a few groups is noisy, so it counts only if it is larger on the whole
-        variances = [max(variances, key=np.sum), variances[0] * np.mean(variances[1] / variances[0]) / 2]
-    excess = shares(sample.groups).mean(axis=0) - bins.masses
-    bin_noise = np.sqrt(np.max(variances, axis=0) / sample.size)
+    variance = bins.masses * (1 - bins.masses)
+    for groups in witnesses:
+        ratios = groups.n * shares(groups).var(axis=0, ddof=1) / variance
+        usual = max(np.median(ratios), 1.0)
+        variance = variance * np.where(ratios > STANDS_OUT * usual, ratios, usual)
+    excess, bin_noise = shares(sample.groups).mean(axis=0) - bins.masses, np.sqrt(variance / sample.size)
     return Finding(bins, view, offsets, noise, p_moments, _test_shape(sample, view, bins), excess, bin_noise)
 
 
@@ -72,7 +74,8 @@ def _test_moments(
     """
     pooled = sample.kind == "chains"
     offsets = bins.moments(*sample.groups.moments(view, pooled)).mean(axis=0)
-    estimates = [(np.maximum(bins.moment_scatter, _own_scatter(sample, view, bins, offsets)), sample.size - 1)]
+    independent = np.maximum(bins.moment_scatter, _own_scatter(sample, view, bins, offsets))
+    estimates: list[tuple[Array, float]] = [(independent, sample.size - 1)]
     for groups in witnesses:
         scatter = bins.moments(*groups.moments(view, pooled)).std(axis=0, ddof=1)
         estimates.append((scatter * np.sqrt(groups.n), groups.count - 1))
@@ -80,7 +83,7 @@ def _test_moments(
         scatter = bins.moments(*sample.groups.moments(view)).std(axis=0, ddof=1)
         estimates.append((scatter * np.sqrt(sample.groups.n), np.inf))
     noises = np.maximum([scatter for scatter, _ in estimates], 1e-300) / np.sqrt(sample.size)
-    # A known error is forgiven up to the size of the noise. Beyond that the sample does differ, and the report says why.
+    # A known error is forgiven up to the size of the noise. Beyond that it is real, and the report says so.
     noise = noises.max(axis=0)
     gap = np.maximum(np.abs(offsets) - np.minimum(ensemble_bias(sample) + sample.snapshot.error_estimate, noise), 0)
     tails = [2 * stdtr(freedom, -gap / size) for size, (_, freedom) in zip(noises, estimates, strict=True)]

@@ -1,7 +1,7 @@
 """Underdamped Langevin particles, advanced by the ABOBA splitting (Leimkuhler and Matthews).
 
-A step is half a drift, then half a kick, the exact Ornstein–Uhlenbeck flow and half a kick, then half a drift. Drifts of
-consecutive steps merge, so a step is one pass over the particles, which also gathers the moments for the next.
+A step is half a drift, then half a kick, the exact Ornstein–Uhlenbeck flow and half a kick, then half a drift.
+Drifts of consecutive steps merge, so a step is one pass over the particles, which also gathers the next moments.
 """
 
 import numpy as np
@@ -49,7 +49,7 @@ class KineticParticles:
         return self.maps[:, self.dim : 2 * self.dim]
 
     def advance(self, span: float, steps: int, draws: int = 1) -> None:
-        """Take `steps` equal steps over `span`. Each uses up the noise of `draws` shorter ones, to follow their path."""
+        """Take `steps` equal steps over `span`. Each takes the noise of `draws` shorter ones, to follow their path."""
         dt = span / steps
         decay, _, _ = self.model.relaxation(dt)
         part, _, scatter = self.model.relaxation(dt / draws)

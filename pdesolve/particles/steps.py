@@ -86,7 +86,8 @@ class Clock:
             min(horizon, 1 / math.sqrt(np.trace(cov[d:, d:]) + 1e-300)) if preconditioner.is_covariance else horizon
         )
         L, later = particles.preconditioners[r], preconditioner.drift(mean, cov, flight)[1]
-        change = np.linalg.norm(np.linalg.lstsq(L, later - L)[0], 2)
+        change = float(np.linalg.norm(np.linalg.lstsq(L, later - L)[0], 2))
+        # A change that is not yet linear in time is an acceleration, whose rate is its root.
         return math.hypot(frequency, max(change, math.sqrt(change)) / flight)
 
     def _oscillation(self, horizon: float) -> float:

@@ -3,7 +3,7 @@
 So the force is found while the block is in cache, on any thread, and a new potential compiles nothing.
 """
 
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,7 +82,7 @@ def _record(components: tuple[Any, ...]) -> Tape:
             return emit(FUNCTIONS[type(rest).__name__], *map(value, rest.args)), factor, shift
         raise NotImplementedError
 
-    @lru_cache(maxsize=None)
+    @cache
     def value(node: Any) -> int:
         inner, p, q = affine(node)
         return inner if (p, q) == (1, 0) else emit(AFFINE, inner, 0, p, q)
