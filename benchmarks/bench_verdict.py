@@ -53,6 +53,7 @@ RIGHT = {
     "far start, n = 2,000": simulated(ensemble("x^2/2"), ps.Gaussian(10, 0.25), 3, 2000),
     "barrier top, n = 2,000": simulated(ensemble(WELL), ps.Gaussian(0, 0.01), 5, 2000),
     "barrier top, n = 30,000": simulated(ensemble(WELL), ps.Gaussian(0, 0.01), 5, 30_000),
+    "barrier top, variance 1e-4, n = 1,000": simulated(ensemble(WELL), ps.Gaussian(0, 1e-4), 7, 1000),
     "small ensemble, n = 100": simulated(ensemble(WELL), K2, 3, 100),
     "8 replicas of 500": simulated(ensemble(WELL), K2, 3, 500, 8),
     "40 replicas of 500": simulated(ensemble(WELL), K2, 3, 500, 40),

@@ -88,6 +88,19 @@ class Bins:
         row = inverse[-1] @ cov @ inverse.T
         return np.column_stack([(mean - self.mean) @ inverse[-1], row - np.eye(len(inverse))[-1]])
 
+    def stretches(self, mean: Array, cov: Array) -> Array:
+        """`moments` to first order, but as the shear and the logarithm of the variance that the shear leaves.
+
+        A random L multiplies an ensemble's spread. Where that is amplified, these stay normal, unlike variances.
+        """
+        stretches = self.moments(mean, cov)
+        if len(self.mean) == 2:
+            width = np.maximum(cov[:, 0, 0] / self.root[0, 0] ** 2, 1e-100)
+            stretches[:, 1] /= width
+            stretches[:, 2] -= width * stretches[:, 1] ** 2
+        stretches[:, -1] = np.log(np.maximum(1 + stretches[:, -1], 1e-100))
+        return stretches
+
     def shares(self, first: Array, last: Array, mean: Array, cov: Array) -> Array:
         """Per group, the share of its samples in each bin, once whitened by the group's `mean` and `cov`.
 

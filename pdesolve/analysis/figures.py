@@ -146,6 +146,6 @@ def _moments(row: list[Axes], comparison: "Comparison", names: list[str]) -> Non
             row[2].plot(times, offset / noise, marker, **dots)
     for panel, moment in zip(row, ("mean", "variance"), strict=False):
         panel.set(xlabel="$t$", ylabel=moment, title=f"{moment.capitalize()}: PDE (line), particles")
-        panel.legend(ncols=1 + (len(names) > 2), **LEGEND)
+    row[0].legend(ncols=1 + (len(names) > 2), **LEGEND)
     row[2].set(xlabel="$t$", title=f"Differences, with ±{BAND:g} standard errors")
     _noise_band(row[2])

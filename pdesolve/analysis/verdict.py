@@ -85,8 +85,16 @@ def _test_moments(
     noises = np.maximum([scatter for scatter, _ in estimates], 1e-300) / np.sqrt(sample.size)
     # A known error is forgiven up to the size of the noise. Beyond that it is real, and the report says so.
     noise = noises.max(axis=0)
-    gap = np.maximum(np.abs(offsets) - np.minimum(ensemble_bias(sample) + sample.snapshot.error_estimate, noise), 0)
-    tails = [2 * stdtr(freedom, -gap / size) for size, (_, freedom) in zip(noises, estimates, strict=True)]
+    forgiven = np.minimum(ensemble_bias(sample) + sample.snapshot.error_estimate, noise)
+
+    def tail(gap: Array, size: Array, freedom: float) -> Array:
+        return 2 * stdtr(freedom, -np.maximum(np.abs(gap) - forgiven, 0) / size)
+
+    tails = [tail(offsets, size, freedom) for size, (_, freedom) in zip(noises, estimates, strict=True)]
+    if sample.pilots is not None and sample.pilots.n >= OWN_FRAME:
+        seen, pilots = (bins.stretches(*groups.moments(view)) for groups in (sample.groups, sample.pilots))
+        size = pilots.std(axis=0, ddof=1) * np.sqrt(sample.pilots.n / sample.size)
+        tails.append(tail(seen.mean(axis=0), np.maximum(size, 1e-300), len(pilots) - 1))
     return offsets, noise, np.max(tails, axis=0)
 
 

@@ -64,8 +64,7 @@ class Clock:
 
     def check_stable(self, dt: float) -> None:
         """Refuse a given step that the motion outruns."""
-        self.frequency(dt)  # sets the length of a numerical gradient's differences
-        frequency = self._oscillation(dt / 16)
+        frequency = min(self._oscillation(dt / 16), self._oscillation(16 * dt))  # a kink is stiff only close up
         if frequency * dt > UNSTABLE:
             raise InfeasibleError(
                 f"dt = {dt:g} is unstable: at t = {self.now:g} the particles oscillate with the frequency "

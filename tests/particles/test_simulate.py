@@ -135,6 +135,11 @@ def test_outputs_land_exactly_on_the_times(dt):
     assert particles.at(0.1 + 0.2).time == 0.3
 
 
+def test_a_kink_is_not_taken_for_an_unstable_step():
+    particles = ps.simulate(ps.Langevin("abs(x)"), ps.Gaussian(0, 0, velocity_cov=0), 1, 100, dt=0.01, seed=0)
+    assert particles.steps == 100
+
+
 def test_results_have_the_promised_shapes_and_moments():
     particles = ps.simulate(ps.Langevin(PLANE), ps.Gaussian([0, 1], 1), [1, 2], 7, replicas=3, seed=0)
     last = particles.at(2)
