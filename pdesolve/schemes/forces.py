@@ -10,8 +10,12 @@ from ..models.arguments import Array
 from ..models.laws import open_mesh
 from ..models.potential import Potential
 
-GAUSS_NODE = np.sqrt(0.15)  # the outer nodes of the three-point rule, in cells from the centre
-KINK = 3e-3  # the rule's error, as a part of the slope's variation over a cell, that no resolved potential reaches
+KINK = 3e-3  # the rules' error, as a part of the slope's variation over a cell, that no resolved potential reaches
+
+# Gauss's rules with three and four nodes, in cells from the centre. A kink can deceive one of them, but not both.
+(_THREE, _THREE_WEIGHTS), (_FOUR, _FOUR_WEIGHTS) = map(np.polynomial.legendre.leggauss, (3, 4))
+NODES = np.append(_THREE, _FOUR) / 2
+RULES = np.array([[*_THREE_WEIGHTS, 0, 0, 0, 0], [0, 0, 0, *_FOUR_WEIGHTS]]) / 2
 
 
 class Slopes(NamedTuple):
@@ -24,21 +28,21 @@ class Slopes(NamedTuple):
 
 
 def slopes(potential: Potential, axes: Sequence[Axis]) -> Slopes:
-    """The gradient at the cell centres, or its mean over the cell where Gauss's rule shows it not to be smooth."""
+    """The gradient at the cell centres, or its mean over the cell where Gauss's rules show it not to be smooth."""
     centres, widths = open_mesh([axis.centres for axis in axes]), np.array([axis.width for axis in axes])
     gradients, defects, kinks = [], [], []
     with np.errstate(all="ignore"):
         for i, h in enumerate(widths):
-            nodes = np.add.outer([-GAUSS_NODE * h, 0, GAUSS_NODE * h], centres[i])
-            left, middle, right = potential.gradient(*centres[:i], nodes, *centres[i + 1 :], scale=8 * widths)[i]
-            low, high = potential(*centres[:i], np.add.outer([-h / 2, h / 2], centres[i]), *centres[i + 1 :])
+            nodes, faces = np.add.outer(NODES * h, centres[i]), np.add.outer([-h / 2, h / 2], centres[i])
+            samples = potential.gradient(*centres[:i], nodes, *centres[i + 1 :], scale=8 * widths)[i].reshape(7, -1)
+            low, high = potential(*centres[:i], faces, *centres[i + 1 :]).reshape(2, -1)
             mean = (high - low) / h
             round_off = 1e-11 * (np.abs(high) + np.abs(low)) / h + 1e-9 * np.abs(mean)
-            missed = np.maximum(np.abs(mean - (5 * (left + right) + 8 * middle) / 18) - round_off, 0)
-            kinked = ~(missed <= KINK * (np.abs(left - middle) + np.abs(right - middle)))
-            gradients.append(np.where(kinked, mean, middle).ravel())
-            defects.append(h * missed.ravel())
-            kinks.append(kinked.ravel())
+            missed = np.maximum(np.abs(mean - RULES @ samples) - round_off, 0)
+            kinked = ~(missed.max(axis=0) <= KINK * np.ptp(samples, axis=0))
+            gradients.append(np.where(kinked, mean, samples[1]))
+            defects.append(h * missed[1])
+            kinks.append(kinked)
     gradient, defect = np.array(gradients), np.array(defects)
     undefined = ~np.isfinite(gradient).all(axis=0)
     gradient[:, undefined], defect[~np.isfinite(defect)] = 0, 0

@@ -9,7 +9,11 @@ INTERACTING_LEAKS = 0.25  # of the leaks' share: far out, a little mass weighs o
 AIM = 0.4  # the part of the shares for space and leaks that a grid is planned for
 OPENING_BUDGET = 0.25  # of tol, for the first segment of a sharp start
 LEAST_BUDGET = 0.02  # of tol, for a full segment; a long run leans on old errors fading, and is checked for it
-KINK_BUDGET = 0.5  # the same with a kink, whose errors are ripples that fade at once
+
+# Across a kink the error does not add up from step to step: it is about the roughness, if a step crosses about a cell.
+KINK_ROUGHNESS = 0.3  # of tol, on an axis with a kink
+KINK_ROUGHNESS_ELSEWHERE = 0.03  # on the other axes, which it roughens too
+KINK_CELLS_PER_STEP = 1.3  # at a typical speed
 
 
 class Budget(NamedTuple):
@@ -28,9 +32,9 @@ class Budget(NamedTuple):
         return self.time / TIME_SHARE
 
 
-def segment_share(index: int, of_run: float, of_full_segment: float, kinked: bool) -> float:
+def segment_share(index: int, of_run: float, of_full_segment: float) -> float:
     """The part of tol for a segment. Early ones get more, because fast transients need many short ones."""
-    return max(of_run / 2 + 10 / (index + 20) ** 2, (KINK_BUDGET if kinked else LEAST_BUDGET) * of_full_segment)
+    return max(of_run / 2 + 10 / (index + 20) ** 2, LEAST_BUDGET * of_full_segment)
 
 
 class Errors(NamedTuple):

@@ -16,7 +16,16 @@ from ..models.problem import Problem
 from ..schemes.extrapolation import Segment
 from ..schemes.kinetic import KineticScheme
 from ..schemes.roughness import cells_per_deviation, roughness, sweep_error
-from .budget import AIM, OPENING_BUDGET, Budget, Errors, segment_share
+from .budget import (
+    AIM,
+    KINK_CELLS_PER_STEP,
+    KINK_ROUGHNESS,
+    KINK_ROUGHNESS_ELSEWHERE,
+    OPENING_BUDGET,
+    Budget,
+    Errors,
+    segment_share,
+)
 from .forecast import OUTWARD, Forecast, from_flow, from_trend, linear_flow
 from .inspection import Findings, inspect, moment_change
 from .limits import Limits
@@ -28,6 +37,7 @@ from .settings import Settings
 MOST_STEPS = 8  # in a segment's coarsest run: more would blunt the extrapolation, fewer add overhead
 MOST_ATTEMPTS = 60
 FIRST_STEP = 0.6  # time scales, at tol = 1e-4
+STIFF_PHASE = 1.2  # radians of the stiffest oscillation in a step; at 2 the splitting is unstable
 NEGLIGIBLE = 0.1  # of the budget: the mass of the cells that a pass may leave in place
 TAIL = 0.3  # of what a face may leak: the mass that may lie beyond it
 
@@ -79,7 +89,7 @@ class March:
 
     def _attempt(self, until: float, planner: Planner, on_time: Callable[[float], None]) -> bool:
         """Try one segment, and say whether it was taken."""
-        span, steps = self._next_span(until)
+        span, steps = self._next_span(until, math.inf if self.settings.grid else planner.longest)
         try:
             with np.errstate(all="ignore"):
                 taken = self._segment(span, steps, planner, on_time)
@@ -91,7 +101,7 @@ class March:
             self.time = until if span == until - self.time else self.time + span
         return taken
 
-    def _next_span(self, until: float) -> tuple[float, int]:
+    def _next_span(self, until: float, longest: float) -> tuple[float, int]:
         """The next segment's length and steps, such that equal ones would end at `until`."""
         left = until - self.time
         if self._is_opening and not self.settings.dt:
@@ -101,25 +111,29 @@ class March:
         if self._is_opening:
             steps = min(math.ceil(self.sharp_for * steps_left / left), steps_left)
         else:
-            longest = math.inf if self.settings.grid else self.forecast.longest_span()
             most = int(min(max(longest / self.dt + 1e-6, 2), MOST_STEPS))
             steps = math.ceil(steps_left / math.ceil(steps_left / most))
         return left if steps == steps_left else left * steps / steps_left, steps
 
     def _budget(self, span: float) -> Budget:
         duration = self.problem.times[-1] - self.problem.start.time
-        share = segment_share(self.segments, span / duration, span / (MOST_STEPS * self.dt), self.kinked.any())
+        share = segment_share(self.segments, span / duration, span / (MOST_STEPS * self.dt))
         return Budget.of(self.tol * (OPENING_BUDGET if self._is_opening else share), self.interacting)
 
     def _face_leak(self, budget: Budget) -> float:
         return AIM * budget.leaks / (2 * self.axes)
 
-    def _counted_steps(self, span: float, steps: int) -> float:
-        """How often a step's spatial error counts. Extrapolation makes each 4, and noise wipes out most of them."""
+    def _weights(self, span: float, steps: int, aim: float) -> Array:
+        """Per axis, a segment's spatial error per unit of roughness."""
+        if self.kinked.any():
+            return aim / self.tol / np.where(self.kinked, KINK_ROUGHNESS, KINK_ROUGHNESS_ELSEWHERE)
         if self._is_opening:
-            return 4.0
+            return 4 * self.exposure
+        # Extrapolation counts each step's error four times, and noise wipes out most of it.
         width = self.forecast.details[0, self.problem.dim :].max() / 2.5
-        return steps * max(4 / (1 + self.model.friction * self.model.temperature * span / width**2), 0.7)
+        return (
+            self.exposure * steps * max(4 / (1 + self.model.friction * self.model.temperature * span / width**2), 0.7)
+        )
 
     def _resolution(self, level: Array) -> Array:
         """Cells per deviation at a level of roughness. Across a kink it falls only as h²."""
@@ -127,29 +141,49 @@ class March:
         return np.where(self.kinked, cells_per_deviation(level, 2), smooth) if self.kinked.any() else smooth
 
     def _segment(self, span: float, steps: int, planner: Planner, on_time: Callable[[float], None]) -> bool:
-        budget, counted, opening = self._budget(span), self._counted_steps(span, steps), self._is_opening
-        aim = AIM * budget.space / (self.axes * counted)
-        fixed = self.settings.grid
-        grid, follow = (fixed, False) if fixed else planner.propose(span, self._resolution(aim / self.exposure))
+        budget, opening, fixed = self._budget(span), self._is_opening, self.settings.grid
+        aim = AIM * budget.space / self.axes
+        resolution = self._resolution(aim / self._weights(span, steps, aim))
+        grid, follow = (fixed, False) if fixed else planner.propose(span, resolution)
         self.limits.admit(grid, self.time, span, steps, self.table.values.size if self.table else 0)
         start, lost = self._start_on(grid)
         segment = self._scout(start, span, steps, follow, budget, on_time)
         found = inspect(segment, start, budget.total)
-        if (fresh := found.kinked & ~self.kinked).any():
-            self.kinked |= fresh
-            if not fixed:  # the finest feature now has another meaning
-                details = np.where(fresh, grid.widths * self._resolution(found.roughness[-1]), self.forecast.details)
-                planner.forecast = self.forecast = replace(self.forecast, details=details, shape=None)
-                return False
+        if not fixed and (found.kinked & ~self.kinked).any():  # the finest feature now has another meaning
+            self.kinked |= found.kinked
+            details = np.where(self.kinked, grid.widths * self._resolution(found.roughness[-1]), self.forecast.details)
+            planner.forecast = self.forecast = replace(self.forecast, details=details, shape=None)
+            return False
+        self.kinked |= found.kinked
+        longest_step = 1 / max(self.model.friction, 1e-300)
+        if found.kinked.any():
+            longest_step = min(
+                longest_step,
+                KINK_CELLS_PER_STEP
+                * (grid.widths[: self.problem.dim] / found.speeds)[found.kinked[: self.problem.dim]].min(),
+            )
+        elif found.frequency:
+            longest_step = min(longest_step, STIFF_PHASE / found.frequency)
 
-        exposure = self.exposure if opening else np.maximum(segment.scout.exposure, 1e-4)
-        level = found.roughness[-1] if opening else found.roughness.mean(axis=0)
-        space, leaks = counted * exposure * level, np.abs(segment.scout.leaks) + abs(lost) / (4 * self.axes)
-        if not fixed and (space.sum() > budget.space or leaks.sum() > budget.leaks):
-            widths = grid.widths * self._resolution(level) / self._resolution(aim / exposure)
+        if not opening:
+            self.exposure = np.maximum(segment.scout.exposure, 1e-4)
+        level, weights = (
+            found.roughness[-1] if opening else found.roughness.mean(axis=0),
+            self._weights(span, steps, aim),
+        )
+        space, leaks = weights * level, np.abs(segment.scout.leaks) + abs(lost) / (4 * self.axes)
+        is_coarse = not fixed and space.sum() > budget.space
+        is_small = not fixed and leaks.sum() > budget.leaks
+        if not self.settings.dt and span / steps > 1.3 * longest_step and (is_coarse or is_small or found.kinked.any()):
+            self.dt = max(longest_step, span / steps / 4)  # too long a step is rough and leaks by itself
+            return False
+        if is_coarse or is_small:
+            widths = grid.widths * self._resolution(level) / self._resolution(aim / weights)
             outward = np.maximum(pushes(grid, start.mean, leaks, self._face_leak(budget)), 0)
-            planner.correct(grid, outward, np.where(space.sum() > budget.space, widths, np.inf))
-            if planner.failures > 2 and not self.settings.dt:  # the step may be at fault, if it is unstable
+            is_gross = planner.correct(grid, outward, np.where(is_coarse, widths, np.inf))
+            if is_gross and steps > 2 and not opening:
+                planner.longest = span / 2
+            elif planner.failures > 2 and not self.settings.dt:
                 self.dt = 0.7 * span / steps
             return False
 
@@ -158,9 +192,10 @@ class March:
             self.table, planner.current, self.errors = start, grid, self.errors.plus(moving)
             self.outflow += lost
         result, signed_leaks, second, fourth = segment.finish()
-        # Terms of the expansion fall by about fourth/second each, and not at all across a kink.
-        error = fourth * (3.0 if found.kinked.any() else min(max(20 * fourth / max(second, 1e-300), 0.1), 1.0))
-        if not self.settings.dt and not self._adapt_step(span / steps, error / max(budget.time, 0.01 * space.sum())):
+        # Terms of the expansion fall by about fourth/second each. The runs differ by their spatial errors too.
+        error = fourth * min(max(20 * fourth / max(second, 1e-300), 0.1), 1.0)
+        allowed = max(budget.time, 0.01 * space.sum(), 2 * level @ self.kinked)
+        if not self.settings.dt and not self._adapt_step(span / steps, error / allowed, longest_step):
             return False
 
         if self.table is None:
@@ -171,7 +206,7 @@ class March:
             self.amplified += self.errors.in_moments * moment_change(start, result)
         if not fixed:
             self.forecast = self._foresee(start, result, segment, found)
-        self.table, self.exposure, self.segments = result, exposure, self.segments + 1
+        self.table, self.segments = result, self.segments + 1
         return True
 
     def _start_on(self, grid: Grid) -> tuple[Table, float]:
@@ -201,13 +236,12 @@ class March:
 
         return Segment(KineticScheme(self.model, grid, start.values, order, follow, negligible), span, steps, on_step)
 
-    def _adapt_step(self, used: float, excess: float) -> bool:
+    def _adapt_step(self, used: float, excess: float, longest: float) -> bool:
         """Set the next step from the time error over its limit, and say whether that was kept."""
-        exponent = 1 / 2 if self.kinked.any() else 1 / 5
-        factor = min(max((0.5 / max(excess, 1e-12)) ** exponent, 0.25), 1.5) if math.isfinite(excess) else 0.25
+        factor = min(max((0.5 / max(excess, 1e-12)) ** 0.2, 0.25), 1.5) if math.isfinite(excess) else 0.25
         # A step that was cut short by an output says little about a longer one.
         self.dt = used * factor if factor < 1.5 else max(used * factor, self.dt)
-        self.dt = min(self.dt, 1 / max(self.model.friction, 1e-300))
+        self.dt = min(self.dt, max(longest, used / 2))
         return excess <= 1
 
     def _foresee(self, start: Table, result: Table, segment: Segment, found: Findings) -> Forecast:
@@ -228,5 +262,5 @@ class March:
             return from_flow(flow, self.dt, result.mean, result.cov, bounds, np.minimum(shape, 1.1), TAIL * allowed)
         drift, middle = (result.mean - start.mean) / span, (len(details) - 1) // 2
         growth = OUTWARD * ((support - start.support(TAIL * allowed)) / span - drift[:, None])
-        rate = np.log(details[middle] / details[-1]) / (span * (1 - middle / (len(details) - 1)))
+        rate = ~self.kinked * np.log(details[middle] / details[-1]) / (span * (1 - middle / (len(details) - 1)))
         return from_trend(self.dt, MOST_STEPS, bounds, growth, drift, details[-2:].min(axis=0), rate)

@@ -11,6 +11,7 @@ from .forecast import OUTWARD, Forecast
 WIDTH_MARGIN = 0.96  # on the widest cell that would do
 SLACK = 1.12  # by which an axis may have too many cells before it is replaced
 MOST_COARSENING = 2.5
+GROSS_PUSH, GROSS_REFINEMENT = 0.3, 0.65  # of the box, and of the cell
 FOLLOW_BEYOND = 0.15  # the travel of the mean in a segment, as a part of the box, at which the box goes along
 
 
@@ -19,6 +20,7 @@ class Planner:
         self.forecast, self.current = forecast, current
         self.extra = np.zeros_like(forecast.bounds[0])  # outward, beyond the forecast
         self.widest = np.full(len(self.extra), np.inf)
+        self.longest = forecast.longest_span()
         self.failures = 0
 
     def propose(self, span: float, resolution: Array) -> tuple[Grid, bool]:
@@ -34,13 +36,19 @@ class Planner:
         axes = [_axis(*ends, width, axis) for ends, width, axis in zip(self.wanted.tolist(), widths, old, strict=True)]
         return Grid(axes[: len(axes) // 2], axes[len(axes) // 2 :]), follow
 
-    def correct(self, grid: Grid, pushes: Array, widths: Array) -> None:
-        """After a failure on `grid`: move its faces outward by `pushes`, and make its cells no wider than `widths`."""
+    def correct(self, grid: Grid, pushes: Array, widths: Array) -> bool:
+        """After a failure on `grid`, move its faces outward by `pushes` and make its cells no wider than `widths`.
+
+        A gross failure says more about the segment's length or step than about the grid, so it is only reported,
+        and the grid changes by a limited amount.
+        """
         self.failures += 1
-        further = np.minimum(1.4**self.failures * pushes, 0.6 * np.diff(grid.bounds)) + grid.widths[:, None] / 2
+        reach, finest = GROSS_PUSH * np.diff(grid.bounds), GROSS_REFINEMENT * grid.widths
+        further = np.minimum(1.4**self.failures * pushes, reach) + grid.widths[:, None] / 2
         self.extra += np.where(pushes > 0, further + OUTWARD * (grid.bounds - self.wanted), 0)
-        finer = np.maximum(widths * WIDTH_MARGIN ** (2 * self.failures - 1), grid.widths / 2)
+        finer = np.maximum(widths * WIDTH_MARGIN ** (2 * self.failures - 1), finest)
         self.widest = np.where(widths < grid.widths, np.minimum(self.widest, finer), self.widest)
+        return bool((pushes > reach).any() or (widths < finest).any())
 
 
 def hull(boxes: Array | list[Array]) -> Array:
