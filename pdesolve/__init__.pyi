@@ -1,10 +1,17 @@
 from .analysis.compare import Comparison as Comparison
 from .analysis.compare import compare as compare
+from .analysis.convergence import convergence as convergence
 from .analysis.distances import distance as distance
+from .analysis.particle_limit import particle_limit as particle_limit
+from .analysis.sample_files import read_samples as read_samples
+from .analysis.spectrum import spectrum as spectrum
+from .analysis.variance import asymptotic_variance as asymptotic_variance
 from .errors import AccuracyError as AccuracyError
 from .errors import AccuracyWarning as AccuracyWarning
 from .mesh.grid import Grid as Grid
 from .models.dynamics import Langevin as Langevin
+from .models.dynamics import Overdamped as Overdamped
+from .models.hydrodynamic import Hydrodynamic as Hydrodynamic
 from .models.potential import Potential as Potential
 from .models.starts import Density as Density
 from .models.starts import Gaussian as Gaussian
@@ -14,6 +21,8 @@ from .particles.simulate import simulate as simulate
 from .results.particles import Particles as Particles
 from .results.snapshot import Snapshot as Snapshot
 from .results.solution import Solution as Solution
+from .results.storage import load as load
+from .solver.backward import backward as backward
 from .solver.equilibrium import equilibrium as equilibrium
 from .solver.exact import exact as exact
 from .solver.solve import solve as solve
