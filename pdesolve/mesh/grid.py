@@ -56,6 +56,12 @@ class Grid:
     def __init__(self, position: Any = (), velocity: Any = ()) -> None:
         self.__dict__.update(position=_axes(position, "position"), velocity=_axes(velocity, "velocity"))
 
+    @classmethod
+    def around(cls, bounds: Array, shape: Sequence[int], dim: int) -> "Grid":
+        """The grid with these (axes, 2) bounds and cells, whose first `dim` axes are the position's."""
+        axes = [Axis(low, high, int(cells)) for (low, high), cells in zip(bounds.tolist(), shape, strict=True)]
+        return cls(axes[:dim], axes[dim:])
+
     def __repr__(self) -> str:
         def text(axes: Sequence[Axis]) -> str:
             return ", ".join(f"({axis.low:.5g}, {axis.high:.5g}, {axis.cells})" for axis in axes)

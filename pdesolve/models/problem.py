@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from .arguments import Array, as_times
-from .dynamics import Langevin
+from .dynamics import Dynamics
 from .starts import Part, Start, draw, phase_moments
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    model: Langevin
+    model: Any  # a Dynamics, of the kind that the solver or sampler at hand serves
     start: Start
     times: Array
     parts: list[Part]
@@ -23,19 +23,23 @@ class Problem:
     def dim(self) -> int:
         return self.start.dim
 
+    @property
+    def axes(self) -> tuple[str, ...]:
+        return self.model.axes(self.dim)
+
 
 def check_model(model: Any) -> None:
-    if not isinstance(model, Langevin):
+    if not isinstance(model, Dynamics):
         raise TypeError(f"model must be a model, such as Langevin('x^2/2'), but is {model!r}")
 
 
-def pose(model: Langevin, start: Start, times: Any) -> Problem:
+def pose(model: Dynamics, start: Start, times: Any) -> Problem:
     check_model(model)
     if not isinstance(start, Start):
         raise TypeError(f"start must be a Gaussian, Uniform, Density, Mixture or snapshot, not {type(start).__name__}")
     outputs, d = as_times(times, start.time), start.dim
     model.check_dim(d)
-    parts = start.parts(model.temperature)
+    parts = model.start_parts(start)
     mean, cov = phase_moments(parts)
     model.check_can_move(mean[:d], cov[:d, :d])
     spread = np.sqrt(np.diag(cov)[:d])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..models.arguments import Array, as_array
-from ..models.dynamics import Langevin
+from ..models.dynamics import Dynamics
 from ..models.laws import weighted_moments
 from ..models.starts import AT_REST, Part
 from ..results.particles import Ensemble
@@ -14,7 +14,7 @@ from ..results.particles import Ensemble
 class GivenParticles:
     """A `Start` made of `points` of shape (replicas, n, d or 2d). Its law is that of one of them, picked at random."""
 
-    def __init__(self, source: Any, model: Langevin) -> None:
+    def __init__(self, source: Any, model: Dynamics) -> None:
         if isinstance(source, Ensemble):
             self.time, self.dim, points = source.time, source.dim, source.points
         else:

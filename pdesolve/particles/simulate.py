@@ -1,6 +1,7 @@
 """Particles that follow a model, recorded at exactly the times asked for."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from ..errors import InfeasibleError
 from ..mesh.memory import require
 from ..models.arguments import Array, as_count, as_positive
-from ..models.dynamics import Langevin
+from ..models.dynamics import Dynamics
 from ..models.problem import Problem, check_model, pose
 from ..models.starts import draw
 from ..results.particles import Ensemble, Particles
@@ -22,7 +23,7 @@ FIXED_SEGMENT = 256  # steps of a given dt between checks that the run is still 
 
 
 def simulate(
-    model: Langevin,
+    model: Dynamics,
     start: Any,
     times: Any,
     n: int | None = None,
@@ -40,8 +41,8 @@ def simulate(
     """
     check_model(model)
     if isinstance(start, np.ndarray | list | tuple | Ensemble):
-        start = GivenParticles(start, model)
-    problem = pose(model, start, times)
+        start = GivenParticles(start, model.microscopic)
+    problem = replace(pose(model, start, times), model=model.microscopic)
     n, replicas = _sizes(problem, n, replicas)
     if dt is not None:
         dt = as_positive(dt, "dt")
@@ -91,7 +92,7 @@ def run(
     stacked: bool = True,
 ) -> Particles:
     """Advance `state` through the outputs, by steps of `dt`, or else of `pace` over the rate of the motion."""
-    model, now, frames = problem.model, problem.start.time, []
+    model, now, frames = problem.model.microscopic, problem.start.time, []
     try:
         particles = KineticParticles(model, state, rng.integers(2**64, dtype=np.uint64), correction)
         if isinstance(problem.start, GivenParticles) and particles.interacting:

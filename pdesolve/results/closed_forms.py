@@ -12,7 +12,7 @@ from ..mesh.grid import Axis, Grid
 from ..mesh.memory import require
 from ..mesh.table import Table
 from ..models.arguments import Array, is_singular
-from ..models.axes import phase_axes
+from ..models.axes import phase_axes, position_axes
 from ..models.laws import Normal, tensor_rule
 from ..models.starts import Part
 from .snapshot import Snapshot
@@ -96,6 +96,20 @@ class Thermal:
         return np.hstack([self.position.draw(n, rng), self.velocity.draw(n, rng)])
 
 
+class GibbsSnapshot(Snapshot):
+    """π alone. `log_density` gives its logarithm exactly, however far out, from one array per axis."""
+
+    def __init__(self, position: Table, log_position: Any, error_estimate: float) -> None:
+        super().__init__(0.0, position_axes(position.values.ndim), position, error_estimate)
+        self.log_position = log_position
+
+    def log_density(self, coordinates: Sequence[Array]) -> Array:
+        return self.log_position(*coordinates)
+
+    def _marginal(self, kept: Sequence[int]) -> Snapshot:
+        return Snapshot(self.time, [self.axes[i] for i in kept], self.law.marginal(kept), self.error_estimate)
+
+
 class EquilibriumSnapshot(Snapshot):
     """π ⊗ N(0, θI). `log_density` gives its logarithm exactly, however far out, from one array per axis."""
 
@@ -127,6 +141,8 @@ class EquilibriumSnapshot(Snapshot):
         return values
 
     def _marginal(self, kept: Sequence[int]) -> Snapshot:
+        if list(kept) == list(range(self.dim)):
+            return GibbsSnapshot(self.law.position, self.log_position, self.error_estimate)
         table = self.law.position.marginal([i for i in kept if i < self.dim])
         grid, values = self.grid.only(kept), table.values
         for axis in grid.velocity:

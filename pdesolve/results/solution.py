@@ -9,7 +9,6 @@ import numpy as np
 
 from ..mesh.grid import Grid
 from ..models.arguments import Array, time_index
-from ..models.axes import phase_axes
 from ..models.fields import Field, FieldLike
 from ..models.problem import Problem
 from .snapshot import Snapshot
@@ -46,7 +45,7 @@ class Solution:
     ) -> None:
         self.problem, self.model, self.start = problem, problem.model, problem.start
         self.frames, self.method, self.work, self._log_partition = tuple(frames), method, work, log_partition
-        self.axes = phase_axes(problem.dim)
+        self.axes = problem.axes
         self.times, self.mean, self.cov = self._column("time"), self._column("mean"), self._column("cov")
         self.mass, self.outflow = self._column("mass"), self._column("outflow")
         self.error_estimate = self._column("error_estimate")
@@ -82,7 +81,7 @@ class Solution:
     def relative_entropy(self) -> Array:
         """The Kullback–Leibler divergence of the whole state from equilibrium. It needs a potential that confines."""
         theta = self.model.temperature
-        log_partition = self._log_partition() + self.problem.dim / 2 * np.log(2 * np.pi * theta)
+        log_partition = self._log_partition() + (len(self.axes) - self.problem.dim) / 2 * np.log(2 * np.pi * theta)
         return np.maximum(self._column("energy") / theta - self._column("entropy") + log_partition, 0)
 
     def at(self, t: float) -> Snapshot:

@@ -262,7 +262,7 @@ class Pass(NamedTuple):
 def move_blocks(
     f: Array, plan: Pass, matrix: Relaxation, shifts: Array, floor: float, thread: int, threads: int
 ) -> None:
-    """Apply `matrix`, if it has any axes, to this thread's share of the blocks, then move them by `shifts[axis, block]`."""
+    """Apply `matrix`, if any, to this thread's share of the blocks, then move them by `shifts[axis, block]`."""
     blocks = shifts.shape[1]
     cells = len(f) // blocks
     tile, work = plan.scratch[thread, : cells * LANES], plan.scratch[thread, cells * LANES :]

@@ -10,7 +10,7 @@ from ..mesh.grid import Axis, Grid
 from ..mesh.table import Table
 from ..models.arguments import Array
 from ..models.axes import position_axes
-from ..models.dynamics import Langevin
+from ..models.dynamics import Dynamics
 from ..models.laws import open_mesh
 from ..models.problem import check_model
 from ..results.closed_forms import EquilibriumSnapshot
@@ -25,20 +25,21 @@ AMPLE_CELLS, MOST_CELLS = 2**19, 2**25
 DEGREE = 26  # of the differences that measure roughness
 
 
-def equilibrium(model: Langevin, *, tol: float | None = None) -> Snapshot:
+def equilibrium(model: Dynamics, *, tol: float | None = None) -> Snapshot:
     """The invariant law, exp(−U/θ) with velocities N(0, θI), to the L1 error `tol`."""
     check_model(model)
     if model.least_dim > 3:
         raise ValueError(f"the model has dimension {model.least_dim}, and equilibrium goes up to 3: use simulate")
     table, log_mass, error = _gibbs(model, model.least_dim, as_tolerance(tol))
-    return EquilibriumSnapshot(table, model.temperature, partial(_log_density, model, log_mass), error)
+    whole = EquilibriumSnapshot(table, model.temperature, partial(_log_density, model, log_mass), error)
+    return whole.marginal(*model.axes(model.least_dim))
 
 
-def log_partition(model: Langevin, dim: int, tol: float) -> float:
+def log_partition(model: Dynamics, dim: int, tol: float) -> float:
     return _gibbs(model, dim, tol)[1]
 
 
-def confines(model: Langevin, dim: int) -> bool:
+def confines(model: Dynamics, dim: int) -> bool:
     try:
         _locate(model, dim, 10.0)
     except ValueError:
@@ -46,12 +47,12 @@ def confines(model: Langevin, dim: int) -> bool:
     return True
 
 
-def _log_density(model: Langevin, log_mass: float, *position: Array) -> Array:
+def _log_density(model: Dynamics, log_mass: float, *position: Array) -> Array:
     return -model.potential(*position) / model.temperature - log_mass
 
 
 @lru_cache(maxsize=4)
-def _gibbs(model: Langevin, dim: int, tol: float) -> tuple[Table, float, float]:
+def _gibbs(model: Dynamics, dim: int, tol: float) -> tuple[Table, float, float]:
     """The position's equilibrium, log ∫ exp(−U/θ) dx, and the L1 error."""
     if not model.temperature:
         raise ValueError("there is no equilibrium density at temperature 0: give the model a positive temperature")
@@ -64,21 +65,21 @@ def _gibbs(model: Langevin, dim: int, tol: float) -> tuple[Table, float, float]:
     return found
 
 
-def _energies(model: Langevin, coordinates: tuple[Array, ...]) -> Array:
+def _energies(model: Dynamics, coordinates: tuple[Array, ...]) -> Array:
     """U/θ, and +∞ where that is undefined."""
     with np.errstate(over="ignore"):
         energies = model.potential(*coordinates) / model.temperature
     return np.where(np.isnan(energies), np.inf, energies)
 
 
-def _not_confining(model: Langevin, dim: int, axis: int) -> ValueError:
+def _not_confining(model: Dynamics, dim: int, axis: int) -> ValueError:
     return ValueError(
         f"there is no equilibrium: the potential {model.potential} does not confine along {position_axes(dim)[axis]}, "
         "so exp(−U/θ) has infinite mass. It must rise fast enough in every direction"
     )
 
 
-def _locate(model: Langevin, dim: int, depth: float) -> Array:
+def _locate(model: Dynamics, dim: int, depth: float) -> Array:
     """A box around every place where U/θ may be within `depth` of its minimum, by zooming in from far out."""
     rng = np.random.default_rng(0)
     probes = np.clip(rng.standard_normal((dim, 2**14)) / 3, -1, 1) * np.geomspace(1e-9, SEARCH_RADIUS, 2**14)
@@ -117,7 +118,7 @@ def _locate(model: Langevin, dim: int, depth: float) -> Array:
     return box
 
 
-def _weights(model: Langevin, grid: Grid) -> tuple[Table, float]:
+def _weights(model: Dynamics, grid: Grid) -> tuple[Table, float]:
     energies = _energies(model, open_mesh(grid.centres))
     lowest = energies.min()
     values = np.exp(lowest - energies)
@@ -125,7 +126,7 @@ def _weights(model: Langevin, grid: Grid) -> tuple[Table, float]:
     return Table(grid, values / mass), math.log(mass) - lowest
 
 
-def _tabulate(model: Langevin, dim: int, tol: float, most_cells: int) -> tuple[Table, float, float] | None:
+def _tabulate(model: Dynamics, dim: int, tol: float, most_cells: int) -> tuple[Table, float, float] | None:
     box = _locate(model, dim, 6 - math.log(tol))
     widths, shells = np.diff(box)[:, 0] / SEARCH_CELLS[dim], []
     while True:
@@ -163,7 +164,7 @@ def _tabulate(model: Langevin, dim: int, tol: float, most_cells: int) -> tuple[T
         table, rough, widths = trial, trial_rough, np.where(trial_rough < tol / 100, 1.3, 1) * widths
 
 
-def _check_defined(model: Langevin, table: Table) -> None:
+def _check_defined(model: Dynamics, table: Table) -> None:
     """Refuse a potential that ends abruptly beside the bulk of the mass."""
     undefined = ~np.isfinite(model.potential(*open_mesh(table.grid.centres)))
     for axis in range(undefined.ndim):

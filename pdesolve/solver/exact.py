@@ -8,8 +8,7 @@ from scipy.linalg import expm
 
 from ..errors import AccuracyError
 from ..models.arguments import Array, is_singular
-from ..models.axes import phase_axes
-from ..models.dynamics import Langevin
+from ..models.dynamics import Dynamics
 from ..models.laws import Normal
 from ..models.problem import Problem, pose
 from ..models.starts import Start
@@ -17,11 +16,12 @@ from ..results.closed_forms import GaussianSnapshot
 from ..results.solution import Frame, Solution
 
 
-def exact(model: Langevin, start: Start, times: Any) -> Solution:
+def exact(model: Dynamics, start: Start, times: Any) -> Solution:
     """The solution for a quadratic potential and a Gaussian start with affine velocity. Others are refused."""
     problem = pose(model, start, times)
-    d = problem.dim
+    d, n = problem.dim, len(problem.axes)
     mean, cov = _gaussian_start(problem)
+    mean, cov = mean[:n], cov[:n, :n]
     origin = mean[:d].copy()
     slope, hessian = _quadratic(problem)
     level = float(model.potential(*origin[:, None])[0])
@@ -32,7 +32,7 @@ def exact(model: Langevin, start: Start, times: Any) -> Solution:
         potential = level + slope @ offset + (offset @ hessian @ offset + np.sum(hessian * cov[:d, :d])) / 2
         energy = potential + (mean[d:] @ mean[d:] + np.trace(cov[d:, d:])) / 2
         entropy = -np.inf if is_singular(cov) else np.linalg.slogdet(2 * np.pi * np.e * cov)[1] / 2
-        snapshot = GaussianSnapshot(time, phase_axes(d), Normal(mean, cov), problem=problem)
+        snapshot = GaussianSnapshot(time, problem.axes, Normal(mean, cov), problem=problem)
         frames.append(Frame(time, mean, cov, entropy, energy, snapshot))
     return Solution(problem, frames, "exact Gaussian solution", partial(_log_partition, model, level, slope, hessian))
 
@@ -60,7 +60,7 @@ def _gaussian_start(problem: Problem) -> tuple[Array, Array]:
     part, d = problem.parts[0], problem.dim
     if len(problem.parts) > 1 or not isinstance(part.law, Normal):
         raise ValueError(f"exact needs a Gaussian start, but start is a {type(problem.start).__name__}: use solve")
-    if part.velocity is None:
+    if part.velocity is None or len(problem.axes) == d:
         return part.law.mean, part.law.cov
     offsets = _probes(problem)
     fit = _affine(offsets, part.velocity(*(part.law.mean + offsets).T).T)
@@ -85,7 +85,7 @@ def _quadratic(problem: Problem) -> tuple[Array, Array]:
     return fit[0], (fit[1] + fit[1].T) / 2
 
 
-def _evolve(model: Langevin, mean: Array, cov: Array, slope: Array, hessian: Array, span: float) -> tuple[Array, Array]:
+def _evolve(model: Dynamics, mean: Array, cov: Array, slope: Array, hessian: Array, span: float) -> tuple[Array, Array]:
     n = len(mean)
     if span == 0:
         return mean, cov
@@ -98,7 +98,7 @@ def _evolve(model: Langevin, mean: Array, cov: Array, slope: Array, hessian: Arr
         if model.preconditioner.interacting:
             from scipy.integrate import solve_ivp
 
-            size = np.sqrt(np.diag(cov) + np.repeat([0, model.temperature or 1.0], n // 2))
+            size = np.sqrt(np.diag(cov) + (np.arange(n) >= len(slope)) * (model.temperature or 1.0))
             size[size == 0] = 1
             floor = 1e-15 * np.append(size, np.outer(size, size))
             run = solve_ivp(rates, (0, span), state, "DOP853", t_eval=[span], rtol=3e-13, atol=floor)
@@ -114,7 +114,7 @@ def _evolve(model: Langevin, mean: Array, cov: Array, slope: Array, hessian: Arr
     return state[:n], (cov + cov.T) / 2
 
 
-def _log_partition(model: Langevin, level: float, slope: Array, hessian: Array) -> float:
+def _log_partition(model: Dynamics, level: float, slope: Array, hessian: Array) -> float:
     theta = model.temperature
     if not theta or np.diag(hessian).min() <= 0 or is_singular(hessian):
         raise ValueError(f"there is no equilibrium: {model.potential} does not confine at temperature {theta:g}")

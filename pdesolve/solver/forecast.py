@@ -69,6 +69,7 @@ class Forecast:
         last = values[whole] + min(span / self.dt - whole, 1) * (values[whole + 1] - values[whole])
         return np.concatenate([values[: whole + 1], [last]])
 
+    @np.errstate(all="ignore")  # a detail may be 0
     def longest_span(self) -> float:
         """Beyond this, one grid for the whole segment would be wasteful."""
         low, high = np.minimum.accumulate(self.bounds[..., 0]), np.maximum.accumulate(self.bounds[..., 1])

@@ -16,8 +16,8 @@ FOLLOW_BEYOND = 0.15  # the travel of the mean in a segment, as a part of the bo
 
 
 class Planner:
-    def __init__(self, forecast: Forecast, current: Grid | None) -> None:
-        self.forecast, self.current = forecast, current
+    def __init__(self, forecast: Forecast, current: Grid | None, dim: int) -> None:
+        self.forecast, self.current, self.dim = forecast, current, dim
         self.extra = np.zeros_like(forecast.bounds[0])  # outward, beyond the forecast
         self.widest = np.full(len(self.extra), np.inf)
         self.longest = forecast.longest_span()
@@ -34,7 +34,7 @@ class Planner:
             raise FloatingPointError("the cells would be lost in round-off")
         old: list[Axis | None] = [*self.current.axes] if self.current else [None] * len(widths)
         axes = [_axis(*ends, width, axis) for ends, width, axis in zip(self.wanted.tolist(), widths, old, strict=True)]
-        return Grid(axes[: len(axes) // 2], axes[len(axes) // 2 :]), follow
+        return Grid(axes[: self.dim], axes[self.dim :]), follow
 
     def correct(self, grid: Grid, pushes: Array, widths: Array) -> bool:
         """After a failure on `grid`, move its faces outward by `pushes` and make its cells no wider than `widths`.

@@ -5,12 +5,11 @@ from typing import Any
 
 from ..errors import InfeasibleError
 from ..mesh.grid import Grid
-from ..models.arguments import as_count, as_positive
+from ..models.arguments import as_positive
+from ..models.problem import Problem
 
 DEFAULT_TOL = 1e-4
 TIGHTEST_TOL = 1e-10  # round-off in a long run comes close to this
-DEFAULT_ORDER = 25  # a wider stencil needs fewer cells, and costs more for each
-HIGHEST_ORDER = 63
 
 
 @dataclass(frozen=True)
@@ -20,11 +19,17 @@ class Settings:
     dt: float | None
     order: int
     patience: float
+    has_tol: bool  # whether the user gave it
 
     @property
     def is_automatic(self) -> bool:
         """Whether the solver is free to keep its promise."""
         return self.grid is None and self.dt is None
+
+    def describe(self, equation: str, scheme: str) -> str:
+        control = f"to tol = {self.tol:g}" if self.is_automatic else "with no promise of accuracy"
+        steps = f" and steps of at most {self.dt:g}" if self.dt else ""
+        return f"{equation} {control}: {scheme} of order {self.order} on a {'fixed' if self.grid else 'moving'} grid{steps}"
 
 
 def as_tolerance(tol: Any) -> float:
@@ -36,23 +41,23 @@ def as_tolerance(tol: Any) -> float:
     return value
 
 
-def check_settings(dim: int, tol: Any, grid: Any, dt: Any, order: Any, patience: Any) -> Settings:
-    order = DEFAULT_ORDER if order is None else as_count(order, "order")
-    if order % 2 == 0 or order > HIGHEST_ORDER:
-        raise ValueError(f"order must be odd, from 1 to {HIGHEST_ORDER}, as upwind stencils are, but is {order}")
+def check_settings(problem: Problem, tol: Any, grid: Any, dt: Any, order: int, patience: Any) -> Settings:
     return Settings(
         as_tolerance(tol),
-        None if grid is None else _expanded(grid, dim),
+        None if grid is None else _expanded(grid, problem),
         None if dt is None else as_positive(dt, "dt"),
         order,
         as_positive(patience, "patience"),
+        tol is not None,
     )
 
 
-def _expanded(grid: Any, dim: int) -> Grid:
+def _expanded(grid: Any, problem: Problem) -> Grid:
     if not isinstance(grid, Grid):
         raise TypeError(f"grid must be Grid(position=(low, high, cells), velocity=(low, high, cells)), not {grid!r}")
-    groups = {"position": grid.position, "velocity": grid.velocity}
+    dim, groups = problem.dim, {"position": grid.position, "velocity": grid.velocity}
+    if len(problem.axes) == dim and groups.pop("velocity"):
+        raise ValueError(f"grid has velocity axes, but the {problem.model.equation} equation has none: leave them out")
     for name, axes in groups.items():
         if len(axes) not in (1, dim):
             raise ValueError(

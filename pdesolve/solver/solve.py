@@ -1,8 +1,9 @@
 """`solve`: check the request, reach each output, and record it."""
 
 import warnings
-from collections.abc import Iterator, Mapping
-from functools import cache, partial
+from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -10,17 +11,15 @@ from threadpoolctl import ThreadpoolController
 
 from ..errors import AccuracyError, AccuracyWarning
 from ..mesh.grid import Grid
-from ..models.axes import phase_axes
-from ..models.dynamics import Langevin
+from ..models.dynamics import Dynamics
 from ..models.fields import Field, FieldLike
 from ..models.problem import Problem, pose
 from ..models.starts import Start
 from ..results.solution import Frame, Solution
-from .equilibrium import log_partition
-from .outlines import outline_start
-from .outputs import KEEP, Recorder, tabulate_start
+from .equation import Equation
+from .outputs import KEEP, Recorder
 from .progress import progress_bar
-from .settings import Settings, check_settings
+from .settings import check_settings
 from .verified import VerifiedRun
 
 MAX_DIM = 3
@@ -29,7 +28,7 @@ _thread_pools = cache(ThreadpoolController)
 
 
 def solve(
-    model: Langevin,
+    model: Dynamics,
     start: Start,
     times: Any,
     *,
@@ -42,7 +41,7 @@ def solve(
     progress: bool | None = None,
     patience: float = 1,
 ) -> Solution:
-    """Solve the kinetic Fokker–Planck equation of `model` from `start`, and return its state at `times`.
+    """Solve the mean-field equation of `model` from `start`, and return its state at `times`.
 
     The true L1 error is at most 3·`tol` (default 1e-4) at every output, or `AccuracyError` is raised with the
     outputs that were reached. `grid`, `dt` and `order` fix the discretisation; with either of the first two the
@@ -53,15 +52,13 @@ def solve(
     very fine filaments may take before it is given up.
     """
     problem = pose(model, start, times)
-    _check_density(problem)
-    settings = check_settings(problem.dim, tol, grid, dt, order, patience)
-    recorder = _recorder(problem, keep, observables)
+    if problem.dim > MAX_DIM:
+        raise ValueError(f"the start has dimension {problem.dim}, and solve goes up to {MAX_DIM}: use simulate")
+    kind: type[Equation] = import_module(f"..{model.equation}.equation", __name__).Equation
+    settings = check_settings(problem, tol, grid, dt, kind.check_order(order), patience)
+    equation, recorder = kind(problem, settings), _recorder(problem, keep, observables)
     frames: list[Frame] = []
     run: VerifiedRun | None = None
-
-    def solution() -> Solution:
-        partition = partial(log_partition, model, problem.dim, settings.tol)
-        return Solution(problem, frames, _method(settings), partition, run.limits.work if run else 0)
 
     # BLAS has only small products to do here, and its idle threads would spin against the kernel's.
     with (
@@ -71,36 +68,17 @@ def solve(
         try:
             for time in problem.times.tolist():
                 if time == start.time:
-                    table, error = tabulate_start(problem, settings)
-                    frames.append(recorder.frame(time, table, 1 - table.mass, error))
+                    frames.append(equation.start_frame(recorder))
                 else:
-                    run = run or VerifiedRun(problem, settings, show)
-                    table, error = run.advance(time)
-                    frames.append(recorder.frame(time, table, run.march.outflow, error))
-                del table
+                    run = run or VerifiedRun(equation, settings)
+                    error = run.advance(time, show, lambda: None)
+                    frames.append(equation.frame(run.march, error, recorder))
         except AccuracyError as failure:
-            failure.solution = solution() if frames else None
+            failure.solution = equation.solution(frames) if frames else None
             raise
-    for complaint in _complaints(problem, settings, run, tol is not None):
+    for complaint in equation.complaints(run.march if run else None):
         warnings.warn(complaint, AccuracyWarning, stacklevel=2)
-    return solution()
-
-
-def _check_density(problem: Problem) -> None:
-    if problem.dim > MAX_DIM:
-        raise ValueError(f"the start has dimension {problem.dim}, and solve goes up to {MAX_DIM}: use simulate")
-    if all(part.has_density for part in problem.parts):
-        return
-    if problem.model.friction * problem.model.temperature == 0:
-        raise ValueError(
-            "a point or cold start never gets a density when friction × temperature is 0: give it some spread, or "
-            "use simulate. Its limit is the Hydrodynamic system, not the kinetic equation"
-        )
-    if problem.times[0] == problem.start.time:
-        raise ValueError(
-            f"a point or cold start has no density at t = {problem.start.time:g}: leave that out of times. "
-            "A cold law is a state of the Hydrodynamic system, not of the kinetic equation"
-        )
+    return equation.solution(frames)
 
 
 def _recorder(problem: Problem, keep: Any, observables: Any) -> Recorder:
@@ -110,27 +88,5 @@ def _recorder(problem: Problem, keep: Any, observables: Any) -> Recorder:
         raise TypeError(f"observables must map names to fields, like {{'energy': 'v^2/2'}}, but is {observables!r}")
     fields = {name: Field(field, f"the observable {name!r}") for name, field in (observables or {}).items()}
     for field in fields.values():
-        field(phase_axes(problem.dim), list(np.repeat(problem.mean[:, None], 3, axis=1)))  # refuses a wrong shape
+        field(problem.axes, list(np.repeat(problem.mean[: len(problem.axes), None], 3, axis=1)))  # checks the shape
     return Recorder(problem, keep, fields)
-
-
-def _method(settings: Settings) -> str:
-    grid = "a fixed grid" if settings.grid else "a moving grid"
-    control = f"to tol = {settings.tol:g}" if settings.is_automatic else "with no promise of accuracy"
-    steps = f" and steps of at most {settings.dt:g}" if settings.dt else ""
-    return f"kinetic equation {control}: upwind fluxes of order {settings.order} on {grid}{steps}"
-
-
-def _complaints(problem: Problem, settings: Settings, run: VerifiedRun | None, has_tol: bool) -> Iterator[str]:
-    """What is wrong with a discretisation that the user fixed."""
-    tol, axes = settings.tol, phase_axes(problem.dim)
-    if settings.grid:
-        bounds = outline_start(problem, tol / 2)[0]
-        cut = (bounds[:, 0] < settings.grid.bounds[:, 0]) | (bounds[:, 1] > settings.grid.bounds[:, 1])
-        for i, name in enumerate(axes):
-            if cut[i] or (run and run.march.errors.leaks[i].sum() > tol):
-                yield f"the grid loses mass along {name} (see mass): widen that axis, or leave grid out"
-            elif run and (error := run.march.errors.space[i]) > tol:
-                yield f"the grid under-resolves {name}, for an L1 error of about {error:.0e}: give that axis more cells"
-    if run and settings.dt and has_tol and run.march.errors.time > tol:
-        yield f"dt = {settings.dt:g} gives an L1 error of about {run.march.errors.time:.0e}, above tol: shorten it"

@@ -1,22 +1,23 @@
 """Local error control: one run through time, segment by segment, redoing those that overspend."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from ..errors import AccuracyError
-from ..mesh.grid import Grid
-from ..mesh.projection import transfer
-from ..mesh.table import Table
-from ..models.arguments import Array
-from ..models.laws import conditional_deviations
-from ..models.problem import Problem
-from ..schemes.extrapolation import Segment
-from ..schemes.kinetic import KineticScheme
-from ..schemes.roughness import cells_per_deviation, roughness, sweep_error
-from .budget import (
+from ...errors import AccuracyError
+from ...mesh.grid import Grid
+from ...mesh.projection import transfer
+from ...mesh.table import Table
+from ...models.arguments import Array
+from ...models.laws import conditional_deviations
+from ...models.problem import Problem
+from ...schemes.extrapolation import Segment
+from ...schemes.kinetic import KineticScheme
+from ...schemes.roughness import cells_per_deviation, roughness, sweep_error
+from ..budget import (
     AIM,
     KINK_CELLS_PER_STEP,
     KINK_ROUGHNESS,
@@ -26,13 +27,14 @@ from .budget import (
     Errors,
     segment_share,
 )
-from .forecast import OUTWARD, Forecast, from_flow, from_trend, linear_flow
+from ..equation import Checkpoint
+from ..forecast import OUTWARD, Forecast, from_flow, from_trend, linear_flow
+from ..planner import Planner, pushes
+from ..settings import Settings
 from .inspection import Findings, inspect, moment_change
 from .limits import Limits
 from .opening import plan_opening
 from .placement import place
-from .planner import Planner, pushes
-from .settings import Settings
 
 MOST_STEPS = 8  # in a segment's coarsest run: more would blunt the extrapolation, fewer add overhead
 MOST_ATTEMPTS = 60
@@ -40,10 +42,11 @@ FIRST_STEP = 0.6  # time scales, at tol = 1e-4
 STIFF_PHASE = 1.2  # radians of the stiffest oscillation in a step; at 2 the splitting is unstable
 NEGLIGIBLE = 0.1  # of the budget: the mass of the cells that a pass may leave in place
 TAIL = 0.3  # of what a face may leak: the mass that may lie beyond it
+PLAIN_STATE = ("time", "dt", "outflow", "segments", "amplified", "exposure", "kinked")
 
 
 class March:
-    """The state of one run at the local tolerance `tol`, which `advance` moves on.
+    """The state of one run at the local tolerance `tol`, which `step` moves on.
 
     The equation contracts L1 distances when L is constant, so the sum `errors` of the local errors bounds the error.
     """
@@ -76,16 +79,33 @@ class March:
     def _is_opening(self) -> bool:
         return self.table is None and self.sharp_for > 0
 
-    def advance(self, until: float, on_time: Callable[[float], None]) -> Table:
-        while self.time < until:
-            planner = Planner(self.forecast, self.table.grid if self.table else None)
-            if not any(self._attempt(until, planner, on_time) for _ in range(MOST_ATTEMPTS)):
-                raise AccuracyError(
-                    f"no grid and step meet the tolerance at t = {self.time:.4g}, where the solution blows up or "
-                    "loses its smoothness. What would work: earlier times, a looser tol or a smoother potential"
-                )
-        assert self.table is not None
-        return self.table
+    def step(self, until: float, on_time: Callable[[float], None]) -> None:
+        planner = Planner(self.forecast, self.table.grid if self.table else None, self.problem.dim)
+        if not any(self._attempt(until, planner, on_time) for _ in range(MOST_ATTEMPTS)):
+            raise AccuracyError(
+                f"no grid and step meet the tolerance at t = {self.time:.4g}, where the solution blows up or "
+                "loses its smoothness. What would work: earlier times, a looser tol or a smoother potential"
+            )
+
+    def checkpoint(self) -> Checkpoint:
+        saved = {name: getattr(self, name) for name in PLAIN_STATE}
+        saved |= {f"errors_{name}": value for name, value in self.errors._asdict().items()}
+        saved |= {f"forecast_{name}": value for name, value in vars(self.forecast).items() if value is not None}
+        if self.table is not None:
+            saved |= {"bounds": self.table.grid.bounds, "values": self.table.values}
+        return saved
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        def group(prefix: str) -> dict[str, Any]:
+            return {name.removeprefix(prefix): value for name, value in saved.items() if name.startswith(prefix)}
+
+        saved = {
+            name: np.asarray(value) if np.ndim(value) else np.asarray(value).item() for name, value in saved.items()
+        }
+        vars(self).update({name: saved[name] for name in PLAIN_STATE})
+        self.errors, self.forecast = Errors(**group("errors_")), Forecast(**group("forecast_"))
+        if "values" in saved:
+            self.table = Table(Grid.around(saved["bounds"], saved["values"].shape, self.problem.dim), saved["values"])
 
     def _attempt(self, until: float, planner: Planner, on_time: Callable[[float], None]) -> bool:
         """Try one segment, and say whether it was taken."""

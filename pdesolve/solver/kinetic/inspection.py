@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import InfeasibleError
-from ..mesh.table import Table
-from ..models.arguments import Array
-from ..models.laws import tensor_rule
-from ..schemes.extrapolation import Segment
-from ..schemes.forces import slopes
-from .forecast import LinearForce, fit_force
+from ...errors import InfeasibleError
+from ...mesh.table import Table
+from ...models.arguments import Array
+from ...models.laws import tensor_rule
+from ...schemes.extrapolation import Segment
+from ...schemes.forces import slopes
+from ..forecast import LinearForce, fit_force
 
 LINEAR_BELOW = 0.01  # the share of the force's variance that a linear fit may miss, for it to forecast
 OFF_GRID = 0.309  # cells by which the potential is probed aside, since a kink on a face or a centre would hide

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from ..models.arguments import Array
-from ..models.laws import Normal, conditional_deviations, tensor_rule
-from ..models.problem import Problem
-from ..models.starts import Part
-from .forecast import OUTWARD, Flow
-from .planner import hull
+from ...models.arguments import Array
+from ...models.laws import Normal, conditional_deviations, tensor_rule
+from ...models.problem import Problem
+from ...models.starts import Part
+from ..forecast import OUTWARD, Flow
+from ..planner import hull
 
 
 @dataclass(frozen=True)

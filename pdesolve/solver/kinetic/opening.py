@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import AccuracyError
-from ..models.problem import Problem
-from .forecast import OUTWARD, Forecast, LinearForce, fit_force, linear_flow
+from ...errors import AccuracyError
+from ...models.problem import Problem
+from ..forecast import OUTWARD, Forecast, LinearForce, fit_force, linear_flow
+from ..planner import hull
 from .outlines import outline
 from .placement import STRETCH
-from .planner import hull
 
 SHARP_BELOW = 0.25  # the start's finest feature over that after one time scale
 RINGING = 6.0  # the reach of a projected point, in deviations of the features that the grid is made for

@@ -4,15 +4,19 @@ from functools import reduce
 
 import numpy as np
 
-from ..mesh.grid import Grid
-from ..mesh.projection import deposit, transfer
-from ..mesh.table import Table, slabs
-from ..models.arguments import Array, is_singular
-from ..models.laws import Normal, open_mesh
-from ..models.problem import Problem
-from ..models.starts import Part
-from .outlines import outline
+from ...mesh.grid import Axis, Grid
+from ...mesh.memory import require
+from ...mesh.projection import deposit, transfer
+from ...mesh.table import Table, l1_difference, slabs
+from ...models.arguments import Array, is_singular
+from ...models.laws import Normal, open_mesh
+from ...models.problem import Problem
+from ...models.starts import Part
+from ...schemes.roughness import cells_per_deviation
+from ..settings import Settings
+from .outlines import outline, outline_start
 
+JUMP_CELLS = {1: 512, 2: 32, 3: 12}  # by dimension: where the table of a start with jumps begins
 SAMPLED_ABOVE = 1.5  # cells per deviation at which point values are as good as a projection
 
 # The position's kernel, in cells. A sweep cannot tell which way the shortest waves travel, so they are not
@@ -30,6 +34,33 @@ def place(problem: Problem, grid: Grid, project: bool = True) -> Array:
         return np.ascontiguousarray(values)
 
     return reduce(lambda total, values: np.add(total, values, out=total), map(weighted, problem.parts))
+
+
+def tabulate_start(problem: Problem, settings: Settings) -> tuple[Table, float]:
+    """The start as an output, and its L1 error. Jumps at the ends of its support fall on the faces of the box."""
+    if settings.grid:
+        return Table(settings.grid, place(problem, settings.grid)), 0.0
+    d, tol = problem.dim, settings.tol
+    bounds, detail = outline_start(problem, 1e-3 * tol)
+    jumps = detail == 0
+    widths = np.where(jumps, np.diff(bounds)[:, 0] / JUMP_CELLS[d], detail / cells_per_deviation(tol / 30, 26))
+    is_gaussian = all(
+        isinstance(p.law, Normal) and not (p.velocity and p.velocity.constant(d) is None) for p in problem.parts
+    )
+    previous = None
+    while True:
+        axes = [Axis.covering(*ends, width) for ends, width in zip(bounds, widths, strict=True)]
+        grid = Grid(axes[:d], axes[d:])
+        require(3 * grid.size, "the start as an output", "leave its time out of times, or loosen tol")
+        table = Table(grid, place(problem, grid, project=False))
+        if previous is not None:
+            error = l1_difference(table, previous, previous.mass)
+        else:  # the cells were chosen for a Gaussian, and any other law needs a second table to check them
+            error = max(abs(1 - table.mass), 1e-2 * tol) if is_gaussian else np.inf
+        if error <= tol:
+            table.values /= table.mass
+            return Table(grid, table.values), error
+        previous, widths = table, widths / np.where(jumps, 1.9, 1.1 if jumps.any() else np.repeat([1.5, 1.1], d))
 
 
 def _sampled(part: Part, grid: Grid) -> Array:

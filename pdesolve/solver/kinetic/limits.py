@@ -4,14 +4,15 @@ import math
 
 import numpy as np
 
-from ..errors import AccuracyError, InfeasibleError
-from ..mesh import memory
-from ..mesh.grid import Grid
-from ..models.axes import phase_axes
-from ..models.problem import Problem
-from ..schemes.roughness import cells_per_deviation
-from .equilibrium import confines
-from .settings import Settings
+from ...errors import AccuracyError, InfeasibleError
+from ...mesh import memory
+from ...mesh.grid import Grid
+from ...models.axes import phase_axes
+from ...models.problem import Problem
+from ...schemes.roughness import cells_per_deviation
+from ..equation import Effort
+from ..equilibrium import confines
+from ..settings import Settings
 
 COPIES = 3.3  # of the grid, at the peak of a segment
 
@@ -24,17 +25,14 @@ RUNAWAY_GROWTH = 4.0  # of the position box
 
 
 class Limits:
-    """Counts work, not seconds, so that a run ends the same way on every machine."""
-
-    def __init__(self, problem: Problem, settings: Settings) -> None:
-        self.problem, self.settings = problem, settings
-        self.work, self.strained_work = 0, 0.0
+    def __init__(self, problem: Problem, settings: Settings, effort: Effort) -> None:
+        self.problem, self.settings, self.effort = problem, settings, effort
         self.is_strained = False
         self.first_grid: Grid | None = None
 
     def count_step(self, cells: int) -> None:
-        self.work += cells
-        self.strained_work += self.is_strained * (cells + STEP_OVERHEAD)
+        self.effort.work += cells
+        self.effort.strained += self.is_strained * (cells + STEP_OVERHEAD)
 
     def admit(self, grid: Grid, now: float, span: float, steps: int, held: int) -> None:
         """Refuse a segment of `steps` steps on `grid` before any of it is allocated. `held` values are so already."""
@@ -54,7 +52,7 @@ class Limits:
         self.is_strained = fine or (settings.dt is None and dt < STRAINED_STEP * left)
         # Hardship that has lasted for some time is expected to last for a part of that again.
         ahead = max(span, min(left, (now - problem.start.time) / 4)) / dt * 6 * (grid.size + STEP_OVERHEAD)
-        if (self.is_strained and self.strained_work + ahead > STRAINED_WORK * settings.patience) or now + span == now:
+        if (self.is_strained and self.effort.strained + ahead > STRAINED_WORK * settings.patience) or now + span == now:
             raise AccuracyError(self._diagnosis(grid, now, dt, fine))
 
     def _to_fit(self, grid: Grid, held: int) -> str:
@@ -81,12 +79,12 @@ class Limits:
         growth = np.diff(grid.bounds)[:, 0] / np.diff((self.first_grid or grid).bounds)[:, 0]
         if growth.max() > RUNAWAY_GROWTH and model.temperature and not confines(model, d):
             return (
-                f"the solution blows up: mass runs off along {phase_axes(d)[growth[:d].argmax()]}, because the potential "
-                f"{model.potential} does not confine it, and {state}. What would work: {earlier}a potential that "
-                "rises in every direction"
+                f"the solution blows up: mass runs off along {phase_axes(d)[growth[:d].argmax()]}, because the "
+                f"potential {model.potential} does not confine it, and {state}. What would work: {earlier}a "
+                "potential that rises in every direction"
             )
         if not fine:
-            return f"the problem is too stiff: {state}. What would work: {earlier}less friction or a softer potential, {looser}"
+            return f"the problem is too stiff: {state}. What would work: {earlier}less friction or force, {looser}"
         return (
             f"the density winds into filaments too fine to afford: {state}. What would work: {earlier}more friction "
             f"or temperature, a start nearer to equilibrium, simulate, {looser}"
