@@ -38,7 +38,7 @@ class Axis(NamedTuple):
     def faces(self) -> Array:
         return np.linspace(self.low, self.high, self.cells + 1)
 
-    def index(self, x: Array) -> Array:
+    def in_cells(self, x: Array) -> Array:
         """`x` in cells, counted so that the centre of cell j is at j."""
         return (x - self.low) / self.width - 0.5
 

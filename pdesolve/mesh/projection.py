@@ -43,7 +43,7 @@ class Band(NamedTuple):
 
 def spread(axis: Axis, centres: Array, deviation: float = 0.0, smallest: float = 0.0) -> Band:
     """The shares of Gaussians at `centres` that go to each cell. Points keep no detail below `smallest`, or a cell."""
-    at = np.clip(axis.index(centres), -1e15, 1e15)
+    at = np.clip(axis.in_cells(centres), -1e15, 1e15)
     if deviation:
         return Band(*_spread_gaussians(at, deviation / axis.width))
     return Band(*_spread_points(at, max(smallest / axis.width, 1.0)))

@@ -31,7 +31,7 @@ def _gaussian_axes(law: Normal, total_axes: int) -> list[Axis]:
     if is_singular(law.cov):
         raise ValueError("this law has no density, because its covariance is singular: use its mean and cov")
     widths = law.detail / cells_per_deviation
-    return [Axis.covering(*ends, width) for ends, width in zip(law.support(tail), widths, strict=True)]
+    return [Axis.covering(low, high, width) for (low, high), width in zip(law.support(tail), widths, strict=True)]
 
 
 class GaussianSnapshot(Snapshot):

@@ -62,7 +62,7 @@ def _views(axes: Sequence[str]) -> list[tuple[str, ...]]:
     """Up to three marginals that tell the most."""
     if len(axes) <= 2:
         return [tuple(axes)] if len(axes) == 1 else [tuple(axes), *((axis,) for axis in axes)]
-    pairs = [(a, b) for i, a in enumerate(axes) for b in axes[i + 1 :]]
+    pairs: list[tuple[str, ...]] = [(a, b) for i, a in enumerate(axes) for b in axes[i + 1 :]]
     return sorted(pairs, key=lambda pair: (pair[1][0] != "x", pair[0][1:] != pair[1][1:]))[:3]
 
 

@@ -128,9 +128,10 @@ def _weights(model: Dynamics, grid: Grid) -> tuple[Table, float]:
 
 def _tabulate(model: Dynamics, dim: int, tol: float, most_cells: int) -> tuple[Table, float, float] | None:
     box = _locate(model, dim, 6 - math.log(tol))
-    widths, shells = np.diff(box)[:, 0] / SEARCH_CELLS[dim], []
+    widths = np.diff(box)[:, 0] / SEARCH_CELLS[dim]
+    shells: list[float] = []
     while True:
-        grid = Grid([Axis.covering(*ends, width) for ends, width in zip(box, widths, strict=True)])
+        grid = Grid([Axis.covering(a, b, width) for (a, b), width in zip(box, widths, strict=True)])
         if grid.size > most_cells:
             if len(shells) > 2 and shells[-1] > 0.9 * shells[-2] and most_cells == MOST_CELLS:
                 raise _not_confining(model, dim, int(np.argmax(grid.shape)))
@@ -154,7 +155,7 @@ def _tabulate(model: Dynamics, dim: int, tol: float, most_cells: int) -> tuple[T
     widths = grid.widths * np.minimum(cells_per_deviation(rough, DEGREE) / cells_per_deviation(tol / 20, DEGREE), 1e3)
     box = table.support(tol / 1000)
     while True:
-        coarse = Grid([Axis.covering(*ends, 1.3 * width) for ends, width in zip(box, widths, strict=True)])
+        coarse = Grid([Axis.covering(a, b, 1.3 * width) for (a, b), width in zip(box, widths, strict=True)])
         trial, trial_log_mass = _weights(model, coarse)
         trial_rough = roughness(trial.values, coarse.cell_volume, DEGREE)
         fine_enough = trial_rough.sum() <= tol / 2 and abs(trial_log_mass - log_mass) <= tol / 4

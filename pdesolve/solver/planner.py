@@ -33,7 +33,7 @@ class Planner:
         if not (np.isfinite(self.wanted).all() and (widths > 1e-13 * np.abs(self.wanted).max(axis=1)).all()):
             raise FloatingPointError("the cells would be lost in round-off")
         old: list[Axis | None] = [*self.current.axes] if self.current else [None] * len(widths)
-        axes = [_axis(*ends, width, axis) for ends, width, axis in zip(self.wanted.tolist(), widths, old, strict=True)]
+        axes = [_axis(*row) for row in zip(*self.wanted.T.tolist(), widths, old, strict=True)]
         return Grid(axes[: self.dim], axes[self.dim :]), follow
 
     def correct(self, grid: Grid, pushes: Array, widths: Array) -> bool:

@@ -29,7 +29,8 @@ class Settings:
     def describe(self, equation: str, scheme: str) -> str:
         control = f"to tol = {self.tol:g}" if self.is_automatic else "with no promise of accuracy"
         steps = f" and steps of at most {self.dt:g}" if self.dt else ""
-        return f"{equation} {control}: {scheme} of order {self.order} on a {'fixed' if self.grid else 'moving'} grid{steps}"
+        grid = "fixed" if self.grid else "moving"
+        return f"{equation} {control}: {scheme} of order {self.order} on a {grid} grid{steps}"
 
 
 def as_tolerance(tol: Any) -> float:

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...errors import InfeasibleError
 from ...mesh.table import Table
@@ -20,7 +21,7 @@ MOST_KINKED = 0.15  # of the cells; with more the potential is not kinked, only 
 
 class Findings(NamedTuple):
     roughness: Array  # by step and axis, with what the grid misses of the potential
-    kinked: Array  # by axis: whether mass lies on a kink
+    kinked: NDArray[np.bool_]  # by axis: whether mass lies on a kink
     force: LinearForce | None  # if the force is nearly linear
     frequency: float  # of the stiffest oscillation in which mass takes part
     speeds: Array  # the root mean square of L v

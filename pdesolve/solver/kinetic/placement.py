@@ -44,12 +44,11 @@ def tabulate_start(problem: Problem, settings: Settings) -> tuple[Table, float]:
     bounds, detail = outline_start(problem, 1e-3 * tol)
     jumps = detail == 0
     widths = np.where(jumps, np.diff(bounds)[:, 0] / JUMP_CELLS[d], detail / cells_per_deviation(tol / 30, 26))
-    is_gaussian = all(
-        isinstance(p.law, Normal) and not (p.velocity and p.velocity.constant(d) is None) for p in problem.parts
-    )
+    sheared = any(part.velocity and part.velocity.constant(d) is None for part in problem.parts)
+    is_gaussian = not sheared and all(isinstance(part.law, Normal) for part in problem.parts)
     previous = None
     while True:
-        axes = [Axis.covering(*ends, width) for ends, width in zip(bounds, widths, strict=True)]
+        axes = [Axis.covering(low, high, width) for (low, high), width in zip(bounds, widths, strict=True)]
         grid = Grid(axes[:d], axes[d:])
         require(3 * grid.size, "the start as an output", "leave its time out of times, or loosen tol")
         table = Table(grid, place(problem, grid, project=False))
