@@ -13,5 +13,9 @@ class InfeasibleError(AccuracyError, ValueError):
     """The input is at fault, which may show only during the run: too large, or undefined where the mass goes."""
 
 
+class StorageError(OSError, ValueError):
+    """A stored run cannot be written or read, or its folder holds something else."""
+
+
 class AccuracyWarning(UserWarning):
     """A discretisation that the user fixed loses mass or does not resolve the solution."""

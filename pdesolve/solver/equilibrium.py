@@ -9,7 +9,6 @@ from ..errors import AccuracyError
 from ..mesh.grid import Axis, Grid
 from ..mesh.table import Table
 from ..models.arguments import Array
-from ..models.axes import position_axes
 from ..models.dynamics import Dynamics
 from ..models.laws import open_mesh
 from ..models.problem import check_model
@@ -17,9 +16,9 @@ from ..results.closed_forms import EquilibriumSnapshot
 from ..results.snapshot import Snapshot
 from ..schemes.roughness import cells_per_deviation, roughness
 from .settings import as_tolerance
+from .wells import energies, low_ground, not_confining
 
-SEARCH_RADIUS = 1e12
-SEARCH_CELLS = {1: 4096, 2: 256, 3: 48}  # per axis
+FIRST_CELLS = {1: 4096, 2: 256, 3: 48}  # per axis
 AMPLE_TOL = {1: 1e-11, 2: 1e-8, 3: 1e-5}  # tried first, since relative entropies near 0 rest on the normalisation
 AMPLE_CELLS, MOST_CELLS = 2**19, 2**25
 DEGREE = 26  # of the differences that measure roughness
@@ -41,7 +40,7 @@ def log_partition(model: Dynamics, dim: int, tol: float) -> float:
 
 def confines(model: Dynamics, dim: int) -> bool:
     try:
-        _locate(model, dim, 10.0)
+        low_ground(model, dim, 10.0)
     except ValueError:
         return False
     return True
@@ -65,86 +64,41 @@ def _gibbs(model: Dynamics, dim: int, tol: float) -> tuple[Table, float, float]:
     return found
 
 
-def _energies(model: Dynamics, coordinates: tuple[Array, ...]) -> Array:
-    """U/θ, and +∞ where that is undefined."""
-    with np.errstate(over="ignore"):
-        energies = model.potential(*coordinates) / model.temperature
-    return np.where(np.isnan(energies), np.inf, energies)
-
-
-def _not_confining(model: Dynamics, dim: int, axis: int) -> ValueError:
-    return ValueError(
-        f"there is no equilibrium: the potential {model.potential} does not confine along {position_axes(dim)[axis]}, "
-        "so exp(−U/θ) has infinite mass. It must rise fast enough in every direction"
-    )
-
-
-def _locate(model: Dynamics, dim: int, depth: float) -> Array:
-    """A box around every place where U/θ may be within `depth` of its minimum, by zooming in from far out."""
-    rng = np.random.default_rng(0)
-    probes = np.clip(rng.standard_normal((dim, 2**14)) / 3, -1, 1) * np.geomspace(1e-9, SEARCH_RADIUS, 2**14)
-    heights = _energies(model, tuple(probes))
-    if np.isposinf(heights).all():
-        raise ValueError(model.potential.not_finite(probes[:, 0]))
-    box, lowest = np.tile([-SEARCH_RADIUS, SEARCH_RADIUS], (dim, 1)), heights.min()
-    for zoom in range(200):
-        lines = [np.linspace(low, high, SEARCH_CELLS[dim] + 1) for low, high in box]
-        energies = np.minimum(_energies(model, open_mesh(lines)), 1e300)
-        lowest = min(lowest, energies.min())
-        # Between nodes U may dip by as much as it rises to the lower of the next nodes, or an eighth of the higher.
-        dips = np.zeros_like(energies)
-        for axis in range(dim):
-            padded = np.pad(np.moveaxis(energies, axis, 0), [(1, 1)] + [(0, 0)] * (dim - 1), mode="edge")
-            with np.errstate(invalid="ignore"):
-                rises = np.stack([padded[:-2], padded[2:]]) - padded[1:-1]
-            dips += np.moveaxis(np.where(rises.min(axis=0) >= 0, rises.max(axis=0), 0), 0, axis)
-        with np.errstate(invalid="ignore"):
-            near = np.nonzero(~(energies - dips > lowest + depth) & (energies < 1e300))
-        steps = np.diff(box)[:, 0] / SEARCH_CELLS[dim]
-        points = np.hstack(
-            [[line[i] for line, i in zip(lines, near, strict=True)], probes[:, heights <= lowest + depth]]
-        )
-        if zoom == 0 and (reach := np.abs(points).max(axis=1)).max() > SEARCH_RADIUS / 10:
-            low = np.nonzero(energies <= lowest + depth)
-            truly = np.hstack(
-                [[line[i] for line, i in zip(lines, low, strict=True)], probes[:, heights <= lowest + depth]]
-            )
-            if (reach := np.abs(truly).max(axis=1)).max() > SEARCH_RADIUS / 10:
-                raise _not_confining(model, dim, int(reach.argmax()))
-        smaller = np.column_stack([points.min(axis=1) - 2 * steps, points.max(axis=1) + 2 * steps])
-        box, previous = smaller, box
-        if (np.diff(box) > 0.9 * np.diff(previous)).all():
-            break
-    return box
-
-
 def _weights(model: Dynamics, grid: Grid) -> tuple[Table, float]:
-    energies = _energies(model, open_mesh(grid.centres))
-    lowest = energies.min()
-    values = np.exp(lowest - energies)
+    heights = energies(model, open_mesh(grid.centres))
+    lowest = heights.min()
+    values = np.exp(lowest - heights)
     mass = values.sum() * grid.cell_volume
     return Table(grid, values / mass), math.log(mass) - lowest
 
 
+def _roughness(table: Table) -> Array:
+    """By axis. The profiles show a spike that a sample of the lines may miss."""
+    profiles = [roughness(profile, 1.0, DEGREE)[0] for profile in table.profiles]
+    return np.maximum(roughness(table.values, table.grid.cell_volume, DEGREE), profiles)
+
+
 def _tabulate(model: Dynamics, dim: int, tol: float, most_cells: int) -> tuple[Table, float, float] | None:
-    box = _locate(model, dim, 6 - math.log(tol))
-    widths = np.diff(box)[:, 0] / SEARCH_CELLS[dim]
+    box, lowest = low_ground(model, dim, 6 - math.log(tol))
+    widths = np.diff(box)[:, 0] / FIRST_CELLS[dim]
     shells: list[float] = []
     while True:
         grid = Grid([Axis.covering(a, b, width) for (a, b), width in zip(box, widths, strict=True)])
         if grid.size > most_cells:
             if len(shells) > 2 and shells[-1] > 0.9 * shells[-2] and most_cells == MOST_CELLS:
-                raise _not_confining(model, dim, int(np.argmax(grid.shape)))
+                raise not_confining(model, dim, int(np.argmax(grid.shape)))
             return None
         table, log_mass = _weights(model, grid)
         # The mass beyond the box, from as many cells on a box of three times the size.
         wide = grid.with_axes([Axis(a.low - a.length, a.high + a.length, a.cells // 3 * 3) for a in grid.axes])
-        outer = np.exp(np.minimum(-_energies(model, open_mesh(wide.centres)) - log_mass, 100))
+        outer = np.exp(np.minimum(-energies(model, open_mesh(wide.centres)) - log_mass, 100))
         outer[tuple(slice(n // 3, 2 * n // 3) for n in wide.shape)] = 0
         beyond = outer.sum() * wide.cell_volume
-        rough = roughness(table.values, grid.cell_volume, DEGREE)
-        if beyond > tol / 4:
-            shells.append(beyond * math.exp(log_mass - _weights(model, grid)[1]))
+        rough = _roughness(table)
+        if -math.log(table.values.max()) - log_mass > lowest + 2:  # the deepest well lies between the centres
+            widths = widths / 1.7
+        elif beyond > tol / 4:
+            shells.append(beyond)
             box = box.mean(axis=1, keepdims=True) + 1.5 * (box - box.mean(axis=1, keepdims=True))
         elif rough.sum() > tol / 2:
             _check_defined(model, table)
@@ -157,7 +111,7 @@ def _tabulate(model: Dynamics, dim: int, tol: float, most_cells: int) -> tuple[T
     while True:
         coarse = Grid([Axis.covering(a, b, 1.3 * width) for (a, b), width in zip(box, widths, strict=True)])
         trial, trial_log_mass = _weights(model, coarse)
-        trial_rough = roughness(trial.values, coarse.cell_volume, DEGREE)
+        trial_rough = _roughness(trial)
         fine_enough = trial_rough.sum() <= tol / 2 and abs(trial_log_mass - log_mass) <= tol / 4
         if not fine_enough or coarse.size >= table.grid.size:
             table.values.flags.writeable = False
