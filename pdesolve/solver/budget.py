@@ -10,11 +10,6 @@ AIM = 0.4  # the part of the shares for space and leaks that a grid is planned f
 OPENING_BUDGET = 0.25  # of tol, for the first segment of a sharp start
 LEAST_BUDGET = 0.02  # of tol, for a full segment; a long run leans on old errors fading, and is checked for it
 
-# Across a kink the error does not add up from step to step: it is about the roughness, if a step crosses about a cell.
-KINK_ROUGHNESS = 0.3  # of tol, on an axis with a kink
-KINK_ROUGHNESS_ELSEWHERE = 0.03  # on the other axes, which it roughens too
-KINK_CELLS_PER_STEP = 1.3  # at a typical speed
-
 
 class Budget(NamedTuple):
     time: float

@@ -19,6 +19,8 @@ from .placement import tabulate_start
 
 DEFAULT_ORDER = 25  # a wider stencil needs fewer cells, and costs more for each
 HIGHEST_ORDER = 63
+# The difference of two runs over the finer one's error. It is 7 if errors go as the local tolerance, as a kink's do.
+SMOOTH_RATIO, KINKED_RATIO = 2.5, 5.0
 INTERACTING_SHARE = 0.6  # of tol, which leaves an ensemble room to amplify its errors
 
 
@@ -44,7 +46,8 @@ class Equation:
 
     def error(self, march: March, check: March) -> float:
         assert march.table is not None and check.table is not None
-        return l1_difference(march.table, check.table, check.table.mass) / 2 + abs(march.outflow)
+        ratio = KINKED_RATIO if march.kinked.any() else SMOOTH_RATIO
+        return l1_difference(march.table, check.table, check.table.mass) / ratio + abs(march.outflow)
 
     def start_frame(self, recorder: Recorder) -> Frame:
         table, error = tabulate_start(self.problem, self.settings)

@@ -16,15 +16,18 @@ from ..forecast import LinearForce, fit_force
 
 LINEAR_BELOW = 0.01  # the share of the force's variance that a linear fit may miss, for it to forecast
 OFF_GRID = 0.309  # cells by which the potential is probed aside, since a kink on a face or a centre would hide
+KINK_ERROR = 0.25  # L1, per unit of (mass in the cell) × h × (jump of the slope) / Var v, as measured on |x|
+KINK_CELLS_PER_STEP = 1.3  # at the speed of the mass on a kink, so that its error does not add up from step to step
+STIFF_PHASE = 1.2  # radians of the stiffest oscillation in a step; at 2 the splitting is unstable
 MOST_KINKED = 0.15  # of the cells; with more the potential is not kinked, only unresolved
 
 
 class Findings(NamedTuple):
     roughness: Array  # by step and axis, with what the grid misses of the potential
     kinked: NDArray[np.bool_]  # by axis: whether mass lies on a kink
+    kink_error: Array  # by axis: the L1 error that kinks leave, which falls as h²
     force: LinearForce | None  # if the force is nearly linear
-    frequency: float  # of the stiffest oscillation in which mass takes part
-    speeds: Array  # the root mean square of L v
+    longest_step: float  # that the force allows
 
 
 def inspect(segment: Segment, start: Table, budget: float) -> Findings:
@@ -41,19 +44,37 @@ def inspect(segment: Segment, start: Table, budget: float) -> Findings:
         raise InfeasibleError(model.potential.not_finite(points[np.argmax(masses * found.undefined)]))
 
     # Missing an energy ΔU changes the density by the factor ΔU over the velocities' variance.
-    missed = found.defect * masses / max(np.diag(start.cov)[d:].min(), model.relaxation(segment.span)[2] ** 2)
+    variance = max(np.diag(start.cov)[d:].min(), model.relaxation(segment.span)[2] ** 2)
     kinks = found.kinked & (found.kinked.mean(axis=1, keepdims=True) < MOST_KINKED)
-    kinked = np.append((masses * kinks).sum(axis=1) > budget, [False] * d)
-    roughness[:, :d] += (missed * ~kinks).sum(axis=1)
+    roughness[:, :d] += (found.defect * masses * ~kinks).sum(axis=1) / variance
 
     L = model.preconditioner(start.mean[:d], start.cov[:d, :d])
-    curvatures = [np.gradient(g.reshape(shape), axis=i).ravel() / grid.widths[i] for i, g in enumerate(found.gradient)]
-    stiffness = (L**2).sum(axis=1) @ np.abs(curvatures)
+    bends = np.abs([np.gradient(g.reshape(shape), axis=i).ravel() for i, g in enumerate(found.gradient)])
+    stiffness = (L**2).sum(axis=1) / grid.widths[:d] @ (bends * ~_beside(kinks, shape))
     order = np.argsort(-stiffness)
-    frequency = math.sqrt(stiffness[order[np.argmax(masses[order].cumsum() > budget)]])
-    speeds = np.sqrt(np.abs(np.diag(L @ start.cov[d:, d:] @ L.T)) + (L @ start.mean[d:]) ** 2)
+    longest_step = STIFF_PHASE / (math.sqrt(stiffness[order[np.argmax(masses[order].cumsum() > budget)]]) or 1e-300)
+
+    kinked, kink_error = np.zeros(2 * d, bool), np.zeros(2 * d)
+    for values in (start.values, segment.values) if kinks.any() else ():
+        for i, cells in enumerate(kinks):
+            blocks, h = values.reshape(len(points), -1)[cells] * grid.cell_volume, grid.widths[i]
+            held = np.abs(blocks.sum(axis=1))
+            kink_error[i] = max(kink_error[i], KINK_ERROR * 2 * h * held @ bends[i, cells] / variance)
+            if held.sum() > budget:
+                velocities = tensor_rule(grid.centres[d:], grid.centres[d:])[0] @ L[i]
+                speed = math.sqrt(abs(blocks.sum(axis=0) @ velocities**2) / held.sum())
+                kinked[i], longest_step = True, min(longest_step, KINK_CELLS_PER_STEP * h / speed)
+
     force, misfit = fit_force(points, masses + 1e-6 * masses.max() + 1e-300, found.gradient.T)
-    return Findings(roughness, kinked, force if misfit < LINEAR_BELOW else None, frequency, speeds)
+    return Findings(roughness, kinked, kink_error, force if misfit < LINEAR_BELOW else None, longest_step)
+
+
+def _beside(marked: NDArray[np.bool_], shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    """By axis, the marked cells and those next to them along it."""
+    if not marked.any():
+        return marked
+    rolled = [[np.roll(cells.reshape(shape), by, i).ravel() for by in (-1, 0, 1)] for i, cells in enumerate(marked)]
+    return np.array(rolled).any(axis=1)
 
 
 def moment_change(before: Table, after: Table) -> float:

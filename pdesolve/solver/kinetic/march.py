@@ -17,16 +17,7 @@ from ...models.problem import Problem
 from ...schemes.extrapolation import Segment
 from ...schemes.kinetic import KineticScheme
 from ...schemes.roughness import cells_per_deviation, roughness, sweep_error
-from ..budget import (
-    AIM,
-    KINK_CELLS_PER_STEP,
-    KINK_ROUGHNESS,
-    KINK_ROUGHNESS_ELSEWHERE,
-    OPENING_BUDGET,
-    Budget,
-    Errors,
-    segment_share,
-)
+from ..budget import AIM, OPENING_BUDGET, Budget, Errors, segment_share
 from ..equation import Checkpoint
 from ..forecast import OUTWARD, Forecast, from_flow, from_trend, linear_flow
 from ..planner import Planner, pushes
@@ -39,10 +30,13 @@ from .placement import place
 MOST_STEPS = 8  # in a segment's coarsest run: more would blunt the extrapolation, fewer add overhead
 MOST_ATTEMPTS = 60
 FIRST_STEP = 0.6  # time scales, at tol = 1e-4
-STIFF_PHASE = 1.2  # radians of the stiffest oscillation in a step; at 2 the splitting is unstable
 NEGLIGIBLE = 0.1  # of the budget: the mass of the cells that a pass may leave in place
 TAIL = 0.3  # of what a face may leak: the mass that may lie beyond it
-PLAIN_STATE = ("time", "dt", "outflow", "segments", "amplified", "exposure", "kinked")
+
+KINK_SHARE = 0.5  # of tol, for the error across kinks, which does not add up from step to step
+KINK_ROUGHNESS, KINK_ROUGHNESS_ELSEWHERE = 2.0, 0.1  # of tol: on an axis with a kink, and on those that it roughens
+
+PLAIN_STATE = ("time", "dt", "outflow", "segments", "sharp_for", "amplified", "exposure", "kinked", "widest")
 
 
 class March:
@@ -59,12 +53,15 @@ class March:
         self.outflow, self.segments = 0.0, 0
         self.errors = Errors(0.0, np.zeros(self.axes), np.zeros((self.axes, 2)))
         self.amplified = 0.0  # an error in an ensemble's moments changes L, and grows with all the motion after it
-        first_step = min(FIRST_STEP * (tol / 1e-4) ** (1 / 6), 1)
-        tail = TAIL * self._face_leak(Budget.of(0.05 * tol, self.interacting))
-        dt, self.sharp_for, self.forecast = plan_opening(problem, first_step, MOST_STEPS, tail)
-        self.dt = settings.dt or dt
+        self._open(math.inf)
         self.exposure = np.full(self.axes, sweep_error(settings.order + 1))
-        self.kinked = np.zeros(self.axes, bool)
+        self.kinked, self.widest = np.zeros(self.axes, bool), np.full(self.axes, np.inf)  # cells across a kink
+
+    def _open(self, longest: float) -> None:
+        first_step = min(FIRST_STEP * (self.tol / 1e-4) ** (1 / 6), 1)
+        tail = TAIL * self._face_leak(Budget.of(0.05 * self.tol, self.interacting))
+        dt, self.sharp_for, self.forecast = plan_opening(self.problem, first_step, MOST_STEPS, tail, longest)
+        self.dt = self.settings.dt or dt
 
     @property
     def estimate(self) -> float:
@@ -81,6 +78,7 @@ class March:
 
     def step(self, until: float, on_time: Callable[[float], None]) -> None:
         planner = Planner(self.forecast, self.table.grid if self.table else None, self.problem.dim)
+        planner.widest = self.widest.copy()
         if not any(self._attempt(until, planner, on_time) for _ in range(MOST_ATTEMPTS)):
             raise AccuracyError(
                 f"no grid and step meet the tolerance at t = {self.time:.4g}, where the solution blows up or "
@@ -156,9 +154,8 @@ class March:
         )
 
     def _resolution(self, level: Array) -> Array:
-        """Cells per deviation at a level of roughness. Across a kink it falls only as h²."""
-        smooth = cells_per_deviation(level, self.settings.order + 1)
-        return np.where(self.kinked, cells_per_deviation(level, 2), smooth) if self.kinked.any() else smooth
+        """Cells per deviation at a level of roughness."""
+        return cells_per_deviation(level, self.settings.order + 1)
 
     def _segment(self, span: float, steps: int, planner: Planner, on_time: Callable[[float], None]) -> bool:
         budget, opening, fixed = self._budget(span), self._is_opening, self.settings.grid
@@ -169,21 +166,10 @@ class March:
         start, lost = self._start_on(grid)
         segment = self._scout(start, span, steps, follow, budget, on_time)
         found = inspect(segment, start, budget.total)
-        if not fixed and (found.kinked & ~self.kinked).any():  # the finest feature now has another meaning
-            self.kinked |= found.kinked
-            details = np.where(self.kinked, grid.widths * self._resolution(found.roughness[-1]), self.forecast.details)
-            planner.forecast = self.forecast = replace(self.forecast, details=details, shape=None)
-            return False
         self.kinked |= found.kinked
-        longest_step = 1 / max(self.model.friction, 1e-300)
-        if found.kinked.any():
-            longest_step = min(
-                longest_step,
-                KINK_CELLS_PER_STEP
-                * (grid.widths[: self.problem.dim] / found.speeds)[found.kinked[: self.problem.dim]].min(),
-            )
-        elif found.frequency:
-            longest_step = min(longest_step, STIFF_PHASE / found.frequency)
+        if self.kinked.any() and not fixed and not self._resolves_kinks(grid, span, found, planner):
+            return False
+        longest_step = min(found.longest_step, 1 / max(self.model.friction, 1e-300))
 
         if not opening:
             self.exposure = np.maximum(segment.scout.exposure, 1e-4)
@@ -214,7 +200,7 @@ class March:
         result, signed_leaks, second, fourth = segment.finish()
         # Terms of the expansion fall by about fourth/second each. The runs differ by their spatial errors too.
         error = fourth * min(max(20 * fourth / max(second, 1e-300), 0.1), 1.0)
-        allowed = max(budget.time, 0.01 * space.sum(), 2 * level @ self.kinked)
+        allowed = max(budget.time, 0.01 * space.sum(), 2 * found.kink_error.sum())
         if not self.settings.dt and not self._adapt_step(span / steps, error / allowed, longest_step):
             return False
 
@@ -228,6 +214,19 @@ class March:
             self.forecast = self._foresee(start, result, segment, found)
         self.table, self.segments = result, self.segments + 1
         return True
+
+    def _resolves_kinks(self, grid: Grid, span: float, found: Findings, planner: Planner) -> bool:
+        """Set the widest cells that kinks allow, and say whether those of `grid` will do."""
+        excess = found.kink_error / (KINK_SHARE * self.tol)
+        self.widest = np.minimum(grid.widths / np.sqrt(excess), np.where(self.kinked, 1.5 * self.widest, np.inf))
+        if excess.max() <= 1.5:
+            return True
+        if self._is_opening:  # a shorter opening has finer cells, in a smaller box
+            self._open(span * max(excess.max() ** -0.4, 0.2) * 0.9)
+            planner.forecast, planner.extra, planner.widest = self.forecast, 0 * planner.extra, np.inf * self.widest
+        else:
+            planner.widest = np.minimum(planner.widest, 0.9 * self.widest)
+        return False
 
     def _start_on(self, grid: Grid) -> tuple[Table, float]:
         """The current density on `grid`, and the mass that is outside it."""

@@ -27,11 +27,11 @@ class Opening(NamedTuple):
     forecast: Forecast
 
 
-def plan_opening(problem: Problem, step_share: float, steps: int, tail: float) -> Opening:
+def plan_opening(problem: Problem, step_share: float, steps: int, tail: float, longest: float) -> Opening:
     """A first step of `step_share` time scales, and a forecast for `steps` of them, with `tail` beyond each bound."""
     time_scale, force = _linearise(problem)
     elapsed = problem.times - problem.start.time
-    span, dt = min(time_scale, elapsed[elapsed > 0][0]), step_share * time_scale
+    span, dt = min(time_scale, elapsed[elapsed > 0][0], longest), step_share * time_scale
     outlines = [outline(part, tail) for part in problem.parts]
 
     def foresee(dt: float, steps: int) -> tuple[Forecast, np.ndarray]:
