@@ -1,0 +1,151 @@
+"""The overdamped operator ρ ↦ div(M (ρ ∇U + θ ∇ρ)) on a closed box, with M = LLᵀ.
+
+Values lie at cell centres and fluxes at faces. `staggered.flux_divergence` has the formula. An even order is central
+where diffusion dominates a cell, and adds just enough upwinding elsewhere; order 2 is then the flux of Scharfetter and
+Gummel. An odd order is upwind everywhere, and 1 is the textbook scheme.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+
+import numpy as np
+from scipy import sparse
+
+from ..mesh.grid import Axis
+from ..models.arguments import Array
+from ..models.potential import Potential
+from . import staggered
+from .landscape import survey
+from .staggered import MEAN, SLOPE, UPWIND
+
+DEFAULT_ORDER = 12  # a wider stencil needs fewer cells, but shorter steps and finer cells at a barrier
+
+
+class OverdampedOperator:
+    """The forward operator on `axes`. Arrays may be flat or have the grid's shape, and results have theirs.
+
+    Each method takes a mobility, for which None is the one given here. That one also sets the upwinding, so another
+    should have about the same shape; its size is free. Mass is conserved, so the transpose maps constants to 0.
+    """
+
+    def __init__(
+        self, potential: Potential, temperature: float, axes: Sequence[Axis], mobility: Array, order: int = DEFAULT_ORDER
+    ) -> None:  # fmt: skip
+        self.axes, self.temperature, self.order = tuple(axes), float(temperature), order
+        self.mobility, self.half = np.array(mobility, dtype=float), (order + 1) // 2
+        self.shape, self.widths = tuple(axis.cells for axis in axes), np.array([axis.width for axis in axes])
+        self.size, self.cell_volume = math.prod(self.shape), float(self.widths.prod())
+        self.landscape = survey(potential, self.temperature, axes, self.half)
+        self.slopes = self.landscape.slopes
+        self.layouts = staggered.layouts(self.shape, self.half)
+        self._work = np.zeros((2 + 2 * len(axes), staggered.padded_size(self.layouts)))
+        # By axis, the drift against it per unit of mobility: (M∇U)_a / M_aa.
+        self.pulls = np.tensordot(self.mobility / np.diag(self.mobility)[:, None], self.slopes, 1)
+        self.crossings = np.tensordot(np.diag(self.mobility) / self.widths, np.abs(self.pulls), 1)  # cells per time
+
+    def limit_speed(self, fastest: float) -> None:
+        """Before any use, slow the drift to `fastest` cells per unit of time, so that empty corners set no step."""
+        if self.crossings.max() > fastest:
+            scale = fastest / np.maximum(self.crossings, fastest)
+            self.slopes, self.pulls, self.crossings = self.slopes * scale, self.pulls * scale, self.crossings * scale
+
+    def _upwinding(self, a: int, order: int) -> Array:
+        pull, diffusion = np.abs(self.pulls[a]), 2 * self.temperature / self.widths[a]
+        if order % 2 or not diffusion:
+            return pull
+        if order == 2:
+            half_peclet = np.maximum(pull / diffusion, 1e-8)
+            return diffusion * (half_peclet / np.tanh(half_peclet) - 1)
+        return np.maximum(pull - diffusion, 0)
+
+    @cached_property
+    def _arguments(self) -> tuple:
+        fields = np.zeros((len(self.axes), 2, self._work.shape[1]))
+        for a, layout in enumerate(self.layouts):
+            staggered.pad(self.slopes[a].ravel(), layout, fields[a, 0])
+            staggered.pad(self._upwinding(a, self.order).ravel(), layout, fields[a, 1])
+        return self.temperature, self.widths, self.layouts, staggered.stencils(self.half), fields, self._work
+
+    def apply(self, values: Array, mobility: Array | None = None) -> Array:
+        """∂ρ/∂t, as a flux and then its divergence, which keeps the mass to round-off at any stiffness."""
+        out = np.empty(self.size)
+        M = self.mobility if mobility is None else mobility
+        staggered.flux_divergence(values.ravel(), M, *self._arguments, out)
+        return out.reshape(values.shape)
+
+    def transpose(self, values: Array, mobility: Array | None = None) -> Array:
+        """The generator on a function's centre values, with reflection at the faces of the box."""
+        out = np.empty(self.size)
+        staggered.transposed(values.ravel(), self.mobility if mobility is None else mobility, *self._arguments, out)
+        return out.reshape(values.shape)
+
+    def matrix(self, mobility: Array | None = None, order: int | None = None) -> sparse.csr_array:
+        """`apply` on flat arrays, or its like of a lower `order`. A full M fills (2·order)² entries of a row."""
+        M, order = self.mobility if mobility is None else mobility, order or self.order
+        axes, terms = range(len(self.axes)), []
+        stencils = [[_along(self.shape, a, (order + 1) // 2, kind) for kind in (MEAN, SLOPE, UPWIND)] for a in axes]
+        g = [
+            mean * self.slopes[a].reshape(-1, 1) + self.temperature / self.widths[a] * slope
+            for a, (mean, slope, _) in enumerate(stencils)
+        ]
+        for a, (mean, slope, upwind) in enumerate(stencils):
+            flux = M[a, a] * (g[a] + upwind * self._upwinding(a, order).reshape(-1, 1))
+            for c in axes:
+                if c != a and M[a, c]:
+                    flux = flux + M[a, c] * (mean @ (stencils[c][MEAN].T @ g[c]))
+            terms.append(slope.T @ flux / -self.widths[a])
+        return sparse.csr_array(sum(terms[1:], terms[0]))
+
+    def rates(self, mobility: Array | None = None) -> tuple[float, float]:
+        """Bounds on the eigenvalues: the decay rate from diffusion, and the frequency from drift."""
+        M = self.mobility if mobility is None else mobility
+        decay, frequency = _largest_symbols(self.half)
+        growth = (M.diagonal() / self.mobility.diagonal()).max()
+        return decay * self.temperature * float(M.diagonal() @ self.widths**-2), frequency * growth * self._fastest
+
+    @cached_property
+    def _fastest(self) -> float:
+        return float(self.crossings.max())
+
+    @cached_property
+    def escapes(self) -> list[tuple[int, int, tuple, Array]]:
+        """(axis, side, its layer of cells, their rates of loss over M_aa), were there no density outside the box."""
+        faces = []
+        for a, h in enumerate(self.widths):
+            for side, cell in enumerate((0, -1)):
+                layer = (slice(None),) * a + (cell,)
+                inward = self.pulls[a][layer] * (h if side else -h)
+                if self.temperature:
+                    peclet = np.minimum(inward / self.temperature, 500) + 1e-100
+                    faces.append((a, side, layer, self.temperature / h**2 * peclet / np.expm1(peclet)))
+                else:
+                    faces.append((a, side, layer, np.maximum(-inward, 0) / h**2))
+        return faces
+
+    def profiles(self, values: Array) -> list[Array]:
+        """Per axis, a (3, cells) array: the mass in each slice, that of |values|, and that of their roughness."""
+        sums = [np.empty((3, n)) for n in self.shape]
+        for layout, rows in zip(self.layouts, sums, strict=True):
+            staggered.slice_sums(values.ravel(), layout, staggered.stencils(self.half), self._work, rows)
+            rows *= self.cell_volume
+        return sums
+
+
+@lru_cache(maxsize=18)
+def _along(shape: tuple[int, ...], a: int, half: int, kind: int) -> sparse.csr_array:
+    matrix = staggered.stencil_matrix(shape[a], half, kind)
+    if len(shape) == 1:
+        return matrix
+    before, after = sparse.eye_array(math.prod(shape[:a])), sparse.eye_array(math.prod(shape[a + 1 :]))
+    return sparse.kron(sparse.kron(before, matrix, "coo"), after, "csr")
+
+
+@lru_cache
+def _largest_symbols(half: int) -> tuple[float, float]:
+    """The largest sizes of (hD)², and of hD on an upwind value, over the wavenumbers."""
+    phases = np.outer(np.linspace(0, np.pi, 65), np.arange(half) + 0.5)
+    mean, slope, upwind = 2 * staggered.stencils(half)
+    derivative = np.sin(phases) @ slope
+    upwinded = np.hypot(np.cos(phases) @ mean, np.sin(phases) @ upwind / 2)
+    return float(derivative.max() ** 2), float((derivative * upwinded).max())

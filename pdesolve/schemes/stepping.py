@@ -1,0 +1,112 @@
+"""Order 4 in time for y' = f(t, y): an explicit step where it is stable, and an implicit one of any length.
+
+The explicit method is Ketcheson's SSP-RK(10,4), whose stability region holds both diffusion and upwind drift. The
+implicit one is Hairer and Wanner's L-stable SDIRK4. Each also returns its distance from an embedded step of order 3.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg.blas import daxpy
+from scipy.sparse.linalg import splu
+
+from ..models.arguments import Array
+
+Rate = Callable[[float, Array], Array]  # on flat arrays; it returns a new one
+Solve = Callable[[Array], Array]
+
+# How far the explicit stability region reaches along the real axis, and around the spectrum of upwind drift.
+REAL_REACH, DRIFT_REACH = 13.0, 5.2
+EXPLICIT_TIMES = np.array([0, 1, 2, 3, 4, 2, 3, 4, 5, 6]) / 6
+EXPLICIT_ERROR = 0.1 - np.array([0.2, 0, 0, 0.3, 0, 0, 0.2, 0, 0.3, 0])
+
+GAMMA = 1 / 4
+IMPLICIT = np.array(
+    [
+        [0, 0, 0, 0],
+        [1 / 2, 0, 0, 0],
+        [17 / 50, -1 / 25, 0, 0],
+        [371 / 1360, -137 / 2720, 15 / 544, 0],
+        [25 / 24, -49 / 48, 125 / 16, -85 / 12],
+    ]
+)
+IMPLICIT_TIMES = IMPLICIT.sum(axis=1) + GAMMA
+IMPLICIT_ERROR = np.append(IMPLICIT[-1], GAMMA) - [59 / 48, -17 / 96, 225 / 32, -85 / 12, 0]
+MOST_ITERATIONS, HISTORY = 120, 30  # of a stage; a longer history converges sooner and takes more memory
+
+
+class NotConverged(ArithmeticError):
+    """An implicit stage was not solved. A shorter step may be."""
+
+
+def stable_step(decay: float, frequency: float) -> float:
+    """The longest explicit step for an operator with these `rates`."""
+    return 1 / max(decay / REAL_REACH + frequency / DRIFT_REACH, 1e-300)
+
+
+def explicit_step(rate: Rate, t: float, y: Array, dt: float) -> tuple[Array, Array]:
+    """The new state and its error. The method is ten Euler steps of dt/6, averaged with earlier states twice."""
+    state, error = y.copy(), np.zeros_like(y)
+    for stage, (when, weight) in enumerate(zip(EXPLICIT_TIMES.tolist(), EXPLICIT_ERROR.tolist(), strict=True)):
+        slope = rate(t + when * dt, state)
+        state, error = daxpy(slope, state, a=dt / 6), daxpy(slope, error, a=weight * dt)
+        if stage == 4:
+            half = state - y
+            state = y + 0.4 * half
+    return y + 0.6 * (state - y + 0.6 * half), error
+
+
+def factorise(matrix: sparse.csr_array, dt: float) -> Solve:
+    """The solver that `implicit_step` needs, from a matrix that is like the Jacobian and a step that is like `dt`."""
+    system = sparse.csc_array(sparse.eye_array(matrix.shape[0]) - GAMMA * dt * matrix)
+    try:
+        return splu(system, "MMD_AT_PLUS_A", diag_pivot_thresh=0.01, options={"SymmetricMode": True}).solve
+    except RuntimeError:
+        raise NotConverged from None
+
+
+def implicit_step(
+    rate: Rate, solve: Solve, t: float, y: Array, dt: float, norm: Callable[[Array], float], within: float
+) -> tuple[Array, Array]:  # fmt: skip
+    """The new state and its error. Each stage is iterated until it changes by less than `within`, in `norm`.
+
+    `solve` only speeds the iteration up. The result is that of `rate`, which may be nonlinear.
+    """
+    slopes = np.zeros((5, len(y)))  # times dt
+    for i, when in enumerate(t + IMPLICIT_TIMES * dt):
+        known = IMPLICIT[i] @ slopes[:4]
+
+        def correction(change: Array, when: float = when, known: Array = known) -> Array:
+            return solve(known + GAMMA * dt * rate(when, y + change) - change)
+
+        change = _fixed_point(correction, known + GAMMA * (_GUESSES[i] @ slopes[:4]), norm, within)
+        slopes[i] = (change - known) / GAMMA
+    return y + change, solve(IMPLICIT_ERROR @ slopes)
+
+
+# A stage's slope from the earlier ones, by interpolation in time.
+_GUESSES = np.array([[0, 0, 0, 0], [1, 0, 0, 0], [0.4, 0.6, 0, 0], [1 / 12, -1 / 8, 25 / 24, 0], [0, 2, 0, -1]])
+
+
+def _fixed_point(correction: Solve, x: Array, norm: Callable[[Array], float], within: float) -> Array:
+    """A zero of `correction`, by Anderson's acceleration of x += correction(x): GMRES, if that is linear."""
+    changes, moves = np.empty((2, HISTORY, len(x)))  # orthonormal changes of the correction, and those of x with them
+    held, before = 0, None
+    for _ in range(MOST_ITERATIONS):
+        step = correction(x)
+        size, moved = norm(step), x + step
+        if size <= within:
+            return moved
+        if not np.isfinite(size):
+            break
+        if before is not None:
+            held %= HISTORY
+            change, move = step - before[0], moved - before[1]
+            overlaps = changes[:held] @ change
+            change -= overlaps @ changes[:held]
+            if length := np.sqrt(change @ change):
+                changes[held], moves[held] = change / length, (move - overlaps @ moves[:held]) / length
+                held += 1
+        before, x = (step, moved), moved - (changes[:held] @ step) @ moves[:held]
+    raise NotConverged
