@@ -1,9 +1,10 @@
 """A solution at its output times."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,6 +16,9 @@ from .snapshot import Snapshot
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from xarray import Dataset
+
+    from .animation import Animation
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,24 +36,34 @@ class Frame:
     error_estimate: float = 0.0
     grid: Grid | None = None
     observables: dict[str, float] = field(default_factory=dict)
+    preconditioner: Array | None = None  # as it was stored: a stored run may lack the function that gives it
+
+    def preconditioner_of(self, problem: Problem) -> Array:
+        if self.preconditioner is not None:
+            return self.preconditioner
+        return problem.model.preconditioner(self.mean[: problem.dim], self.cov[: problem.dim, : problem.dim])
 
 
 class Solution:
     """The outputs of a run. Arrays are indexed by time first.
 
     `method` says how it was found, and `work` counts its cell updates. `log_partition` returns log ∫ exp(−U/θ) dx.
+    `request` holds the arguments of `solve` that decide the result, and `warnings` what it said of a fixed grid.
     """
 
     def __init__(
         self, problem: Problem, frames: Sequence[Frame], method: str, log_partition: Callable[[], float], work: int = 0
     ) -> None:
         self.problem, self.model, self.start = problem, problem.model, problem.start
-        self.frames, self.method, self.work, self._log_partition = tuple(frames), method, work, log_partition
+        self.frames, self.method, self.work, self.log_partition = tuple(frames), method, work, log_partition
         self.axes = problem.axes
+        self.request: Mapping[str, Any] = {}
+        self.warnings: list[str] = []
         self.times, self.mean, self.cov = self._column("time"), self._column("mean"), self._column("cov")
         self.mass, self.outflow = self._column("mass"), self._column("outflow")
         self.error_estimate = self._column("error_estimate")
-        self.observables = {name: np.array([f.observables[name] for f in frames]) for name in frames[0].observables}
+        names = frames[0].observables if frames else ()
+        self.observables = {name: np.array([frame.observables[name] for frame in frames]) for name in names}
 
     def _column(self, name: str) -> Array:
         return np.array([getattr(frame, name) for frame in self.frames])
@@ -69,19 +83,22 @@ class Solution:
                 lines.append(f"{numbers}{frame.error_estimate:12.1e}  {cells}")
             elif i == 5:
                 lines.append(f"{'…':>12}")
+        if count < len(self.problem.times):
+            lines.append(
+                f"Unfinished: {count} of {len(self.problem.times)} outputs, up to t = {self.problem.times[-1]:g}."
+            )
         return "\n".join(lines)
 
     @cached_property
     def preconditioner(self) -> Array:
         """L at each output."""
-        d = self.problem.dim
-        return np.array([self.model.preconditioner(frame.mean[:d], frame.cov[:d, :d]) for frame in self.frames])
+        return np.array([frame.preconditioner_of(self.problem) for frame in self.frames])
 
     @cached_property
     def relative_entropy(self) -> Array:
         """The Kullback–Leibler divergence of the whole state from equilibrium. It needs a potential that confines."""
         theta = self.model.temperature
-        log_partition = self._log_partition() + (len(self.axes) - self.problem.dim) / 2 * np.log(2 * np.pi * theta)
+        log_partition = self.log_partition() + (len(self.axes) - self.problem.dim) / 2 * np.log(2 * np.pi * theta)
         return np.maximum(self._column("energy") / theta - self._column("entropy") + log_partition, 0)
 
     def at(self, t: float) -> Snapshot:
@@ -99,3 +116,26 @@ class Solution:
         from .figures import solution_figure
 
         return solution_figure(self)
+
+    def animate(
+        self, path: str | PathLike[str] | None = None, *, axes: str | Sequence[str] = (), fps: float = 10
+    ) -> "Animation":
+        """The density on one or two `axes` at each output. It plays in a notebook, and `path` names a GIF to write."""
+        from .animation import Animation
+
+        animation = Animation(self, [axes] if isinstance(axes, str) else axes, fps)
+        if path is not None:
+            animation.save(path)
+        return animation
+
+    def to_xarray(self, *axes: str, density: bool = True) -> "Dataset":
+        """Everything by time. The density, or its marginal on `axes`, is interpolated to one grid for all outputs."""
+        from .datasets import solution_dataset
+
+        return solution_dataset(self, axes, density)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Store it in the new or empty folder `path`, for `load`."""
+        from .storage import save_solution
+
+        save_solution(self, path)

@@ -1,9 +1,10 @@
 """`solve`: check the request, reach each output, and record it."""
 
 import warnings
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from importlib import import_module
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,12 @@ from ..models.dynamics import Dynamics
 from ..models.fields import Field, FieldLike
 from ..models.problem import Problem, pose
 from ..models.starts import Start
-from ..results.solution import Frame, Solution
+from ..results.solution import Solution
 from .equation import Equation
+from .journal import Journal, StoredJournal
 from .outputs import KEEP, Recorder
 from .progress import progress_bar
-from .settings import check_settings
+from .settings import Settings, check_settings
 from .verified import VerifiedRun
 
 MAX_DIM = 3
@@ -38,6 +40,9 @@ def solve(
     order: int | None = None,
     keep: str = "density",
     observables: Mapping[str, FieldLike] | None = None,
+    path: str | PathLike[str] | None = None,
+    device: str = "cpu",
+    comm: None = None,
     progress: bool | None = None,
     patience: float = 1,
 ) -> Solution:
@@ -50,15 +55,26 @@ def solve(
     `keep` is "density", "position" or "moments". `observables` are averaged at every output whatever is kept.
     `progress=None` shows a bar for long runs on a terminal. `patience` multiplies the work that a solution with
     very fine filaments may take before it is given up.
+
+    `path` is a folder that the outputs are streamed to, and not held in memory. The same call resumes a run that was
+    stopped, and returns one that is finished. `device` and `comm` take their defaults alone.
     """
+    _check_back_end(device, comm)
     problem = pose(model, start, times)
     if problem.dim > MAX_DIM:
         raise ValueError(f"the start has dimension {problem.dim}, and solve goes up to {MAX_DIM}: use simulate")
     kind: type[Equation] = import_module(f"..{model.equation}.equation", __name__).Equation
     settings = check_settings(problem, tol, grid, dt, kind.check_order(order), patience)
     equation, recorder = kind(problem, settings), _recorder(problem, keep, observables)
-    frames: list[Frame] = []
-    run: VerifiedRun | None = None
+    request = {
+        "tol": settings.tol if settings.has_tol else None,
+        "grid": settings.grid,
+        "dt": settings.dt,
+        "order": None if order is None else settings.order,
+        "keep": keep,
+        "observables": recorder.observables,
+    }
+    journal = Journal(equation, settings, request) if path is None else StoredJournal(equation, settings, request, path)
 
     # BLAS has only small products to do here, and its idle threads would spin against the kernel's.
     with (
@@ -66,25 +82,55 @@ def solve(
         progress_bar(start.time, problem.times[-1], progress) as show,
     ):
         try:
-            for time in problem.times.tolist():
-                if time == start.time:
-                    frames.append(equation.start_frame(recorder))
-                else:
-                    run = run or VerifiedRun(equation, settings)
-                    error = run.advance(time, show, lambda: None)
-                    frames.append(equation.frame(run.march, error, recorder))
-        except AccuracyError as failure:
-            failure.solution = equation.solution(frames) if frames else None
+            _reach_outputs(problem, equation, settings, recorder, journal, show)
+        except (AccuracyError, ValueError, KeyboardInterrupt) as stop:
+            reached = journal.solution()
+            vars(stop)["solution"] = reached if reached.frames else None
+            if not isinstance(stop, KeyboardInterrupt):
+                journal.fail()
             raise
-    for complaint in equation.complaints(run.march if run else None):
+    solution = journal.solution()
+    for complaint in solution.warnings:
         warnings.warn(complaint, AccuracyWarning, stacklevel=2)
-    return equation.solution(frames)
+    return solution
+
+
+def _reach_outputs(
+    problem: Problem,
+    equation: Equation,
+    settings: Settings,
+    recorder: Recorder,
+    journal: Journal,
+    show: Callable[[float], None],
+) -> None:
+    """A resumed run passes through the outputs that it already has, as the uninterrupted one did."""
+    run, indices = journal.resume(len(problem.times))
+    for index in indices:
+        time = float(problem.times[index])
+        if time == problem.start.time:
+            record = partial(equation.start_frame, recorder)
+        else:
+            run = run or VerifiedRun(equation, settings)
+            error = run.advance(time, show, partial(journal.offer_checkpoint, index, run))
+            record = partial(equation.frame, run.march, error, recorder)
+        if not journal.has(index):
+            is_last = index == len(problem.times) - 1
+            journal.add(index, record(), list(equation.complaints(run and run.march)) if is_last else [])
+        del record  # it would keep a march alive that the run has replaced
+    journal.finish()
+
+
+def _check_back_end(device: Any, comm: Any) -> None:
+    if not isinstance(device, str) or device != "cpu":
+        raise ValueError(f"device is {device!r}, but pdesolve has no back end other than 'cpu': leave device out")
+    if comm is not None:
+        raise ValueError("comm was given, but pdesolve has no MPI back end: leave comm out, and run one process")
 
 
 def _recorder(problem: Problem, keep: Any, observables: Any) -> Recorder:
     if keep not in KEEP:
         raise ValueError(f"keep must be one of {', '.join(map(repr, KEEP))}, but is {keep!r}")
-    if not isinstance(observables, Mapping | None):
+    if not isinstance(observables, Mapping | None) or not all(isinstance(name, str) for name in observables or ()):
         raise TypeError(f"observables must map names to fields, like {{'energy': 'v^2/2'}}, but is {observables!r}")
     fields = {name: Field(field, f"the observable {name!r}") for name, field in (observables or {}).items()}
     for field in fields.values():

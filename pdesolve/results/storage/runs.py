@@ -1,0 +1,135 @@
+"""A folder of frames: of a solution, or of particles."""
+
+import json
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ...errors import StorageError
+from ...models.problem import Problem
+from ..solution import Frame, Solution
+from .describing import Description
+from .files import Sheet
+from .folder import ARRAYS, Folder
+from .frames import LARGE, Shelf, frame_sheet
+from .probes import Probes
+from .rebuilding import Rebuilder
+
+
+def claim_run(
+    path: Path, kind: str, problem: Problem, request: Mapping[str, Any], remarks: Callable[[], dict[str, Any]]
+) -> Folder:
+    """The folder for the frames of `problem`, with everything in it but those."""
+    arrays: dict[str, Any] = {}
+    moments: dict[str, Any] = {}
+
+    def identity(stored: Any) -> dict[str, Any]:
+        is_comparable = stored is not None and stored["problem"]["start"]["dim"] == problem.dim
+        description = Description(
+            problem, request, Probes(**stored["probes"]) if is_comparable else Probes.about(problem)
+        )
+        moments.update(mean=description.array(problem.mean), cov=description.array(problem.cov))
+        arrays.update(description.arrays)
+        return {"problem": description.parts}
+
+    def entries() -> dict[str, Any]:
+        return {"probes": asdict(Probes.about(problem)), "start_moments": moments, **remarks()}
+
+    folder = Folder.claim(path, kind, identity, entries)
+    folder.clear_partial_files()
+    if arrays and not (path / ARRAYS).exists():
+        variables = {name: (tuple(f"{name}_{i}" for i in range(a.ndim)), a) for name, a in arrays.items()}
+        folder.write(path / ARRAYS, Sheet({}, variables))
+    return folder
+
+
+def write_frame(folder: Folder, index: int, sheet: Sheet) -> None:
+    """Each frame says what was solved, so that it makes sense away from its folder."""
+    problem = {key: value for key, value in folder.header["problem"].items() if key != "times"}
+    folder.write(folder.frame(index), Sheet({"problem": json.dumps(problem), **sheet.attrs}, sheet.variables))
+
+
+def read_frame(folder: Folder, index: int, skip: tuple[str, ...] = ()) -> Sheet:
+    sheet, times = folder.read(folder.frame(index), skip), folder.header["problem"]["times"]
+    if index >= len(times) or sheet("time") != times[index]:
+        raise StorageError(f"{folder.frame(index)} holds t = {sheet('time'):g}, so it was renamed: name it as it was")
+    return sheet
+
+
+def count_frames(folder: Folder) -> int:
+    """How many outputs were reached. They must be the first ones, with no gap."""
+    indices = folder.indices()
+    if not indices:
+        raise StorageError(f"{folder.path} holds no output yet: repeat the call that began it, and it will go on")
+    if missing := set(range(max(indices))) - indices:
+        raise StorageError(
+            f"{folder.frame(min(missing))} is missing: restore it from a copy, or repeat the call that stored it"
+        )
+    return len(indices)
+
+
+def rebuilder(folder: Folder) -> Rebuilder:
+    has_arrays = '"sha256": ' in json.dumps(folder.header)
+    variables = folder.read(folder.path / ARRAYS).variables if has_arrays else {}
+    return Rebuilder(folder.header, {name: array for name, (_, array) in variables.items()})
+
+
+class StoredSolution:
+    """The frames of a solution in a folder. `frames` holds those that were read or written, by their index."""
+
+    def __init__(self, folder: Folder, problem: Problem, request: Mapping[str, Any]) -> None:
+        self.folder, self.problem, self.request, self.shelf = folder, problem, request, Shelf(folder, problem)
+        self.frames: dict[int, Frame] = {}
+        self.work, self.complaints = 0, list[str]()
+
+    @classmethod
+    def claim(cls, path: Path, solution: Solution) -> "StoredSolution":
+        folder = claim_run(path, "solution", solution.problem, solution.request, partial(_remarks, solution))
+        stored = cls(folder, solution.problem, solution.request)
+        stored.read(verify=True)
+        return stored
+
+    def read(self, verify: bool) -> None:
+        for index in sorted(self.folder.indices()):
+            self._note(index, read_frame(self.folder, index, () if verify else LARGE))
+
+    def add(self, index: int, frame: Frame, work: int, complaints: list[str]) -> None:
+        sheet = frame_sheet(frame, self.problem)
+        sheet.attrs.update(work=work, warnings=json.dumps(complaints))
+        write_frame(self.folder, index, sheet)
+        self._note(index, sheet)
+
+    def _note(self, index: int, sheet: Sheet) -> None:
+        self.frames[index] = self.shelf.frame(index, sheet)
+        self.work = max(self.work, int(sheet.attrs["work"]))
+        if index == len(self.problem.times) - 1:
+            self.complaints = json.loads(sheet.attrs["warnings"])
+
+    def solution(self) -> Solution:
+        """Of the frames before the first that is missing."""
+        count = next(index for index in range(len(self.frames) + 1) if index not in self.frames)
+        header, frames = self.folder.header, [self.frames[index] for index in range(count)]
+        solution = Solution(
+            self.problem, frames, header["method"], partial(_stored, header["log_partition"]), self.work
+        )
+        solution.request, solution.warnings = self.request, self.complaints
+        return solution
+
+
+def _remarks(solution: Solution) -> dict[str, Any]:
+    """The normalisation of the equilibrium is stored, since the potential may not be: or else why there is none."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            log_partition: float | str = float(solution.log_partition())
+    except Exception as error:  # the search for the equilibrium calls the potential far from the mass
+        log_partition = str(error)
+    return {"method": solution.method, "log_partition": log_partition}
+
+
+def _stored(log_partition: float | str) -> float:
+    if isinstance(log_partition, str):
+        raise ValueError(log_partition)
+    return log_partition
