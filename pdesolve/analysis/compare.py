@@ -11,8 +11,9 @@ from ..models.arguments import Array, as_number, time_index
 from ..particles.simulate import generator
 from ..results.snapshot import Snapshot
 from ..results.solution import Solution
+from .chains import BATCHES
 from .marginals import distance_to_sample
-from .samples import BATCHES, PILOTS, Sample, gather, with_pilots
+from .samples import PILOTS, Sample, gather, with_pilots
 from .verdict import Finding, ensemble_bias, judge
 
 if TYPE_CHECKING:
@@ -28,7 +29,8 @@ def compare(
     """Test particles against a solution, at every time that both hold. A right model fails at most `level` of the time.
 
     `particles` is what `simulate` returns, or an array of positions (n, d) or states (n, 2d). A 3-D array needs
-    `layout`: "chain,draw", "draw,chain" or "replica,particle". An equilibrium is compared with the last output.
+    `layout`: "chain,draw", "draw,chain" or "replica,particle". Rows that are correlated, as those of flattened
+    Markov chains are, are judged by their effective sample size. An equilibrium is compared with the last output.
     `seed` fixes the pilot ensembles that give the noise of interacting particles.
     """
     level = as_number(level, "level")
@@ -98,13 +100,16 @@ class Comparison:
         if all(f.p_shape is None for f in self.findings[0]):
             notes.append("There are too few samples for a histogram, so only the moments were tested.")
         if first.kind == "chains":
-            notes.append(f"The noise comes from batch means: the effective sample size is {self.effective_size:,.0f}.")
+            notes.append(
+                "The draws are correlated, so the noise comes from batch means: the effective sample size is "
+                f"{self.effective_size:,.0f} of {first.size:,}."
+            )
             if self.effective_size < SHORT_CHAIN:
                 notes.append("That is few, so the noise is uncertain and the verdict weak: run the chains longer.")
         elif not self.consistent and _rows_are_correlated(first):
             notes.append(
-                "The rows do not look independent. If they are the draws of a Markov chain, give draws[None] with "
-                "layout='chain,draw'."
+                "The rows were taken to be independent, but some stretches of them differ from the rest. If they are "
+                "a Markov chain that seldom jumps, give draws[None] with layout='chain,draw'."
             )
         return notes
 
@@ -123,7 +128,7 @@ class Comparison:
         sample = self.samples[0]
         count, n = sample.groups.count, sample.groups.n
         if sample.kind == "chains":
-            return f"{count:,} chain{'s' * (count > 1)} of {n:,} draws"
+            return f"{count:,} chains of {n:,} draws" if count > 1 else f"{n:,} correlated draws"
         if sample.kind == "independent":
             return f"{n:,} independent samples"
         pilots = f" (noise from {PILOTS} pilot ensembles)" if sample.pilots else ""

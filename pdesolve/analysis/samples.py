@@ -15,10 +15,10 @@ from ..results.closed_forms import EquilibriumSnapshot
 from ..results.particles import Ensemble, Particles, ensemble_moments
 from ..results.snapshot import Snapshot
 from ..results.solution import Solution
+from .chains import BATCHES, batch_count, count_walkers, cut
 
 LAYOUTS = ("chain,draw", "draw,chain", "replica,particle")
 FEWEST_SAMPLES = 10
-BATCHES = 24  # of a chain: more give a surer noise, but each must outlast the chain's memory
 ENOUGH_CHAINS = 8  # for their scatter to say something about the noise
 ENOUGH_REPLICAS = 32  # for their scatter to replace the pilots'
 PILOTS, PILOT_SIZE = 48, 400
@@ -135,8 +135,7 @@ def _from_array(snapshot: Snapshot, points: Array, layout: str | None) -> Sample
         raise ValueError(f"particles has shape {shape}: say what its axes are, with layout= one of {LAYOUTS}")
     if points.ndim != (3 if layout else 2):
         raise ValueError(
-            f"particles has shape {shape}: give (n, columns), or three axes with a layout. One chain is "
-            "draws[None], with layout='chain,draw'"
+            f"particles has shape {shape}: give (n, columns), or three axes with a layout. A single chain needs none"
         )
     if points.shape[-1] == d < axes:
         snapshot = snapshot.marginal("position")
@@ -151,6 +150,13 @@ def _from_array(snapshot: Snapshot, points: Array, layout: str | None) -> Sample
         raise ValueError(f"particles holds the value {np.abs(state).max():.3g}, so its sampler has diverged")
     if layout in LAYOUTS[:2]:
         return _sample(snapshot.time, snapshot, state, "chains", None)
+    if layout is None and not is_singular(snapshot.cov):
+        rows, deviation = state[:, 0], np.sqrt(np.diag(snapshot.cov))
+        if walkers := count_walkers((rows - snapshot.mean[:, None]) / deviation[:, None]):
+            if rows.shape[1] < walkers * (3 if walkers >= ENOUGH_CHAINS else BATCHES):
+                walkers = 1
+            state = rows[:, rows.shape[1] % walkers :].reshape(len(rows), -1, walkers).swapaxes(1, 2)
+            return _sample(snapshot.time, snapshot, np.ascontiguousarray(state), "chains", None)
     interacting = problem.model.preconditioner.interacting if problem else state.shape[1] >= ENOUGH_REPLICAS
     return _sample(snapshot.time, snapshot, state, "ensembles" if interacting else "independent", problem)
 
@@ -171,8 +177,7 @@ def _sample(time: float, snapshot: Snapshot, state: Array, kind: str, problem: P
     # Chains that interact are right in batches of draws, and chains that mix slowly are right one by one.
     batches = [groups] if count >= ENOUGH_CHAINS else []
     if n >= BATCHES:
-        cut = state[:, :, n % BATCHES :].reshape(axes, count, BATCHES, -1)
-        batches.append(Groups(cut.swapaxes(1, 2).reshape(axes, BATCHES, -1)))
+        batches.append(Groups(cut(state, batch_count(state))))
     if not batches:
         raise ValueError(
             f"particles holds {count} chain(s) of {n} draws, and their noise needs {BATCHES} draws or "

@@ -17,6 +17,8 @@ BIAS = 10.0  # of a moment in an ensemble of N, in deviations/N: 2 to 13 were me
 PILOT_MODES = 2  # leading directions of the pilots' shape residuals that are not held against the sample
 STANDS_OUT = 1.6  # a bin's variance over the usual one; less is the chance of measuring it on a few groups
 OWN_FRAME = 50  # particles that an ensemble needs, to be whitened by its own moments without distortion
+MOST_UNSEEN = 2.0  # the factor by which a short chain's noise may be raised: more would excuse a narrow one
+STRAY_MASS = 1e-5  # of the solution's far tails: less would hold a few draws of burn-in against a chain
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,11 +76,13 @@ def _test_moments(
     """
     pooled = sample.kind == "chains"
     offsets = bins.moments(*sample.groups.moments(view, pooled)).mean(axis=0)
-    independent = np.maximum(bins.moment_scatter, _own_scatter(sample, view, bins, offsets))
-    estimates: list[tuple[Array, float]] = [(independent, sample.size - 1)]
+    own = _own_scatter(sample, view, bins, offsets)
+    estimates: list[tuple[Array, float]] = [(np.maximum(bins.moment_scatter, own), sample.size - 1)]
+    # A chain that has not yet met the tails scatters too little, in each batch as in each draw.
+    unseen = np.clip(bins.moment_scatter / (own + 1e-300), 1, MOST_UNSEEN) if pooled else 1
     for groups in witnesses:
         scatter = bins.moments(*groups.moments(view, pooled)).std(axis=0, ddof=1)
-        estimates.append((scatter * np.sqrt(groups.n), groups.count - 1))
+        estimates.append((unseen * scatter * np.sqrt(groups.n), groups.count - 1))
     if sample.pilots is not None and sample.groups.count > 1:
         scatter = bins.moments(*sample.groups.moments(view)).std(axis=0, ddof=1)
         estimates.append((scatter * np.sqrt(sample.groups.n), np.inf))
@@ -104,7 +108,7 @@ def _own_scatter(sample: Sample, view: tuple[int, ...], bins: Bins, offsets: Arr
         return bins.moment_scatter
     y = bins.whiten(sample.groups.state[list(view)]).reshape(len(view), -1)
     y -= y.mean(axis=1, keepdims=True)
-    return np.concatenate([[1.0], (y * y[-1]).std(axis=1)])
+    return np.concatenate([[min(y[-1].std(), 1.0)], (y * y[-1]).std(axis=1)])
 
 
 def _test_shape(sample: Sample, view: tuple[int, ...], bins: Bins) -> float | None:
@@ -112,7 +116,9 @@ def _test_shape(sample: Sample, view: tuple[int, ...], bins: Bins) -> float | No
 
     def residuals(groups: Groups, own_frame: bool) -> Array:
         mean, cov = groups.moments(view, pooled=not own_frame)
-        if not own_frame:
+        if sample.kind == "chains":  # their moments may be too noisy for the affine part to be linear
+            mean, cov = bins.mean, bins.snapshot.cov
+        elif not own_frame:
             mean, cov = mean.mean(axis=0), cov.mean(axis=0)
         shares = bins.shares(groups.state[view[0]], groups.state[view[-1]], mean, cov)
         return (shares - bins.masses) / np.sqrt(bins.masses) @ free
@@ -133,4 +139,13 @@ def _test_shape(sample: Sample, view: tuple[int, ...], bins: Bins) -> float | No
         if weights[0] > 0:
             freedom = weights.sum() / weights[0]
             tails.append(fdtrc(freedom, freedom * (groups.count - 1), groups.count * mean @ mean / weights.sum()))
-    return float(max(tails))
+    return float(min(max(tails), _test_strays(sample, view, bins)))
+
+
+def _test_strays(sample: Sample, view: tuple[int, ...], bins: Bins) -> float:
+    """One long excursion is noise to batch means. Markov's inequality bounds its chance, whatever the correlation."""
+    if sample.kind != "chains" or len(view) > 1:
+        return 1.0
+    (low, high), draws = bins.snapshot.law.support(STRAY_MASS / 2)[0], sample.groups.state[view[0]]
+    share = np.count_nonzero((draws < low) | (draws > high)) / sample.size
+    return (STRAY_MASS + sample.snapshot.error_estimate) / max(share, 1e-300)

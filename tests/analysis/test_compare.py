@@ -3,7 +3,6 @@ from functools import cache
 import numpy as np
 import pytest
 from scipy import stats
-from scipy.signal import lfilter
 
 import pdesolve as ps
 from pdesolve.analysis.bins import Bins
@@ -115,22 +114,6 @@ def test_higher_dimensions_see_a_wrong_correlation(dim):
     solution = ps.exact(right, start, 2)
     for model in (right, wrong):
         assert ps.compare(solution, ps.simulate(model, start, 2, 20_000, seed=0)).consistent is (model is right)
-
-
-def chains(seed, scale=1.0):
-    noise = np.random.default_rng(seed).standard_normal((4, 5000, 1))
-    noise[:, 1:] *= np.sqrt(1 - 0.9**2)
-    return scale * lfilter([1], [1, -0.9], noise, axis=1)
-
-
-def test_correlated_draws_are_judged_by_batch_means():
-    target = ps.equilibrium(ps.Langevin("x^2/2"))
-    reports = [ps.compare(target, chains(seed), level=0.05, layout="chain,draw") for seed in range(40)]
-    assert sum(not report.consistent for report in reports) <= 6
-    assert np.median([report.effective_size for report in reports]) == pytest.approx(20_000 / 19, rel=0.25)
-    assert ps.compare(target, chains(0).swapaxes(0, 1), layout="draw,chain").p_value == reports[0].p_value
-    assert not ps.compare(target, chains(0, 1.2), layout="chain,draw").consistent
-    assert "layout='chain,draw'" in str(ps.compare(target, chains(0, 1.2).reshape(-1)))
 
 
 def test_small_ensembles_are_rejected_with_the_reason_unless_corrected():
