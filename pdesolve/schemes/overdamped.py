@@ -38,6 +38,8 @@ class OverdampedOperator:
         self.size, self.cell_volume = math.prod(self.shape), float(self.widths.prod())
         self.landscape = survey(potential, self.temperature, axes, self.half)
         self.slopes = self.landscape.slopes
+        self.undefined = np.flatnonzero(np.isnan(self.landscape.energies))  # flat indices, like `slowed`
+        self.slowed = self.undefined[:0]
         self.layouts = staggered.layouts(self.shape, self.half)
         self._work = np.zeros((2 + 2 * len(axes), staggered.padded_size(self.layouts)))
         # By axis, the drift against it per unit of mobility: (M∇U)_a / M_aa.
@@ -46,7 +48,8 @@ class OverdampedOperator:
 
     def limit_speed(self, fastest: float) -> None:
         """Before any use, slow the drift to `fastest` cells per unit of time, so that empty corners set no step."""
-        if self.crossings.max() > fastest:
+        self.slowed = np.flatnonzero(self.crossings > fastest)
+        if len(self.slowed):
             scale = fastest / np.maximum(self.crossings, fastest)
             self.slopes, self.pulls, self.crossings = self.slopes * scale, self.pulls * scale, self.crossings * scale
 

@@ -1,0 +1,131 @@
+"""The start on a grid, and the time scale on which it begins to move.
+
+A start is *sharp* if it has a point, a jump or a feature far below those that noise will soon leave. It is not
+resolved. It is projected with a kernel that keeps its moments, rings until the noise has smoothed it, and is judged
+only then: the waves that the grid cannot hold are those that would have died out.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...errors import AccuracyError
+from ...mesh.grid import Axis, Grid
+from ...mesh.memory import require
+from ...mesh.projection import WINDOW, deposit, transfer
+from ...mesh.table import Table, l1_difference
+from ...models.arguments import Array
+from ...models.laws import Law, Normal, conditional_deviations
+from ...models.problem import Problem
+from ...models.starts import draw
+from ...schemes.roughness import cells_per_deviation
+from ..forecast import OUTWARD
+from ..planner import hull
+from ..settings import Settings
+
+SHARP_BELOW = 0.2  # the start's finest feature over that at the end of the opening
+OPENING_PHASE = 0.3  # of the fastest relaxation time: a longer opening has fewer cells, but distorts more
+OPENING_TRAVEL = 3.0  # deviations of the noise, or of the start, that the mass may drift in the opening
+SAMPLED_ABOVE = 1.5  # cells per deviation at which point values are as good as a projection
+JUMP_CELLS = {1: 512, 2: 32, 3: 12}  # by dimension: where the table of a start with jumps begins
+
+
+class Opening(NamedTuple):
+    time_scale: float
+    sharp_for: float  # 0 unless the start is sharp
+    detail: Array  # by axis, the deviation of the finest feature that is to be resolved
+    spread: Array  # by axis, the deviation of the noise over the opening
+    travel: Array  # (axes, 2): the least and the most drift over the opening
+
+
+def position_laws(problem: Problem) -> list[tuple[float, Law]]:
+    laws: list[Any] = [part.law for part in problem.parts]
+    laws = [law if len(law.mean) == problem.dim else law.marginal(range(problem.dim)) for law in laws]
+    return [(part.weight, law) for part, law in zip(problem.parts, laws, strict=True)]
+
+
+def start_bounds(problem: Problem, tail: float) -> Array:
+    return hull([law.support(tail) for _, law in position_laws(problem)])
+
+
+def plan_opening(problem: Problem) -> Opening:
+    model, d = problem.model, problem.dim
+    L = model.preconditioner(problem.mean[:d], problem.cov[:d, :d])
+    diffusion, laws = 2 * model.temperature * L @ L.T, [law for _, law in position_laws(problem)]
+    span, travel = _steady_span(problem, L)
+    first = np.array([law.detail for law in laws])
+    grains = [law.cov if isinstance(law, Normal) else np.diag(law.detail**2) for law in laws]
+    last = conditional_deviations(np.array(grains) + span * diffusion)
+    if not last.all():
+        raise AccuracyError(
+            "the start has a jump, and at temperature 0 it stays one, which no affordable grid resolves in L1: "
+            "give a smooth start, or a positive temperature"
+        )
+    sharp, spread = (first < SHARP_BELOW * last).any(axis=1, keepdims=True), np.sqrt(span * np.diag(diffusion))
+    detail = np.where(sharp, last, first).min(axis=0)
+    if sharp.any():
+        return Opening(span, span, detail, spread, travel)
+    return Opening(span / (1 + (spread / detail).max() ** 2), 0.0, detail, 0 * spread, 0 * travel)
+
+
+def _steady_span(problem: Problem, L: Array) -> tuple[float, Array]:
+    """A time, up to the first output, over which the drift changes little, and how far it carries the mass."""
+    model, d, rng = problem.model, problem.dim, np.random.default_rng(0)
+    points, white = draw(problem.parts, 64, rng)[:, :d].T, rng.standard_normal((d, 64))
+    white *= 2 / np.sqrt((white**2).sum(axis=0))
+    elapsed, variances = problem.times - problem.start.time, np.diag(problem.cov)[:d]
+    span, diffusion = float(elapsed[elapsed > 0][0]), 2 * model.temperature * (L**2).sum(axis=1)
+    if model.preconditioner.interacting:
+        span /= 1 + span * (diffusion / np.maximum(variances, 1e-4 * span * diffusion)).max() / OPENING_PHASE
+    least = 1e-3 * np.sqrt(variances / (L**2).sum(axis=1)).min()
+    while True:
+        reach, scale = max(math.sqrt(2 * model.temperature * span), least), np.sqrt(variances + span * diffusion)
+        probes = np.hstack([points, points + reach * L @ white])
+        forces = L.T @ np.clip(np.nan_to_num(model.potential.gradient(*probes, scale=scale)), -1e100, 1e100)
+        rate = np.sqrt(((forces[:, 64:] - forces[:, :64]) ** 2).sum(axis=0).max()) / (2 * reach)
+        drift = -span * L @ forces[:, :64]
+        excess = max(rate * span / OPENING_PHASE, (np.abs(drift).max(axis=1) / scale).max() / OPENING_TRAVEL)
+        if excess <= 1.2:
+            return span, np.column_stack([drift.min(axis=1), drift.max(axis=1)])
+        span /= min(excess, 1e3)
+
+
+def first_bounds(problem: Problem, opening: Opening, widths: Array, tail: float) -> Array:
+    """A box for the start, its ringing, and where the opening takes it."""
+    bounds, reach = start_bounds(problem, tail), math.sqrt(-2 * math.log(8 * tail))
+    if not opening.sharp_for:
+        return bounds
+    ringing = bounds + OUTWARD * (0.9 * reach * WINDOW * widths)[:, None]
+    return hull([ringing, bounds + opening.travel + OUTWARD * (1.15 * reach * opening.spread)[:, None]])
+
+
+def place(problem: Problem, grid: Grid, project: bool = True) -> Array:
+    """The start's centre values, which ring below zero where they are projected."""
+    values, none = np.zeros(grid.shape), np.zeros(problem.dim)
+    for weight, law in position_laws(problem):
+        share = weight / (law.mass if isinstance(law, Table) else 1.0)
+        if project and isinstance(law, Table) and law.detail.all():
+            values += share * transfer(law.values, law.grid.axes, grid.axes)[0]
+        elif not project or (law.detail >= SAMPLED_ABOVE * grid.widths).all():
+            values += share * law.on_mesh(grid.centres)
+        else:
+            values += weight * deposit(grid.axes, *law.atoms(grid.widths), none, none)
+    return values
+
+
+def tabulate_start(problem: Problem, settings: Settings) -> tuple[Table, float]:
+    """The start as an output, and its L1 error. Jumps at the ends of its support fall on the faces of the box."""
+    if settings.grid:
+        return Table(settings.grid, place(problem, settings.grid)), 0.0
+    bounds = start_bounds(problem, 1e-3 * settings.tol)
+    detail = np.min([law.detail for _, law in position_laws(problem)], axis=0)
+    smooth = detail / cells_per_deviation(settings.tol / 30, 26)
+    widths, previous = np.where(detail > 0, smooth, np.diff(bounds)[:, 0] / JUMP_CELLS[problem.dim]), None
+    while True:
+        grid = Grid([Axis.covering(low, high, width) for (low, high), width in zip(bounds, widths, strict=True)])
+        require(3 * grid.size, "the start as an output", "leave its time out of times, or loosen tol")
+        table = Table(grid, place(problem, grid, project=False))
+        if previous is not None and (error := l1_difference(table, previous, previous.mass)) <= settings.tol:
+            return Table(grid, table.values / table.mass), error
+        previous, widths = table, widths / np.where(detail > 0, 1.2, 1.9)

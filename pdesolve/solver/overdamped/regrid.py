@@ -1,0 +1,53 @@
+"""The next grid, from what the last one showed."""
+
+import numpy as np
+
+from ...mesh.grid import Axis, Grid
+from ...models.arguments import Array
+from ...schemes.roughness import cells_per_deviation
+from ..forecast import OUTWARD
+from .gauges import Reading
+
+# Each of these trades cells that turn out not to be needed against changes of grid. They are by dimension.
+MARGIN = {1: 0.5, 2: 0.17, 3: 0.1}  # of the mass's extent, ahead of the face that advances fastest
+HEADROOM = {1: 0.75, 2: 0.87, 3: 0.92}  # on the cells of an axis that has proved too coarse
+AIM = 0.4  # the part of the allowed error that cells are chosen for
+MOST_REFINEMENT, MOST_COARSENING = 0.4, 2.0
+WASTEFUL = 1.3  # the coarsening that is worth a new grid
+
+
+def coarsening(standing: Array, excess: Array, order: int) -> Array:
+    """By axis, the factor on the cells' width that takes an error of `excess` times the allowed one to the aim."""
+    degree, level = order + order % 2, np.clip(standing, 1e-15, 0.03)
+    wanted = np.minimum(level * AIM / np.maximum(excess, 1e-15), 0.1)
+    now, then = cells_per_deviation(np.array([level, wanted]), degree)
+    factor = (now / then) ** (degree / order)
+    return np.clip(np.where(factor > 1, factor**0.8, factor), MOST_REFINEMENT, MOST_COARSENING)
+
+
+def extent(grid: Grid, reading: Reading, least: Array) -> Array:
+    """(axes, 2) bounds of the slices that hold more than the mass `least`, by axis."""
+    bounds = grid.bounds
+    for a, (axis, profile) in enumerate(zip(grid.axes, reading.profiles, strict=True)):
+        held = np.flatnonzero(np.abs(profile[0]) >= min(least[a], 1e-3 * profile[0].max()))
+        bounds[a] = axis.low + axis.width * held[0], axis.low + axis.width * (held[-1] + 1)
+    return bounds
+
+
+def next_grid(grid: Grid, was: Array, now: Array, pressed: Array, factors: Array, rough: Array) -> Grid:
+    """A grid for mass whose extent went from `was` to `now`, after the faces `pressed` and the axes `rough` failed."""
+    d, lengths = len(now), np.diff(now)
+    advance = np.maximum(OUTWARD * (now - was), 0) / lengths
+    ahead = np.where(pressed, 1.0, advance / max(advance.max(), MARGIN[d] / 2))
+    bounds = np.where(pressed, grid.bounds, now) + OUTWARD * (MARGIN[d] * ahead * lengths + grid.widths[:, None] / 2)
+    return covering(bounds, grid.widths * np.where(rough, np.minimum(factors, 1) * HEADROOM[d], factors))
+
+
+def widened(grid: Grid, faces: Array) -> Grid:
+    """The grid with its `faces` moved out by whole cells."""
+    added = np.ceil(faces * MARGIN[len(faces)] * np.array(grid.shape)[:, None])
+    return covering(grid.bounds + OUTWARD * added * grid.widths[:, None], grid.widths)
+
+
+def covering(bounds: Array, widths: Array) -> Grid:
+    return Grid([Axis.covering(low, high, width) for (low, high), width in zip(bounds, widths, strict=True)])

@@ -1,0 +1,142 @@
+"""Steps on one grid: explicit while that is cheap, and implicit once the solution is slower than the cells are."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from ...mesh import memory
+from ...mesh.grid import Grid
+from ...mesh.table import Table
+from ...models.arguments import Array
+from ...models.preconditioners import Preconditioner
+from ...schemes.overdamped import OverdampedOperator
+from ...schemes.stepping import NotConverged, Solve, explicit_step, factorise, implicit_step, stable_step
+
+IMPLICIT_COST = {1: 8, 2: 80, 3: 250}  # by dimension: the explicit steps that cost as much as an implicit one
+FIRST_WAIT = 3  # implicit steps' worth of explicit ones at their stability limit, before an implicit one is tried
+ITERATION_SHARE = 0.02  # of a step's allowed error, for each stage's iteration
+REFACTOR_BEYOND = {1: 1.05, 2: 2.0, 3: 4.0}  # the change of dt·M at which a new factorisation is worth its cost
+FILL = {1: 60, 2: 250, 3: 2500}  # floats per cell in a factorisation, on a usual grid
+MOST_GROWTH = 4.0
+
+
+@dataclass
+class Pace:
+    """What the choice of step remembers from grid to grid."""
+
+    dt: float
+    stiff: bool = False  # whether steps beyond the stability limit pay
+    waited: int = 0
+    wait: int = FIRST_WAIT
+
+
+def mobility(preconditioner: Preconditioner, grid: Grid, values: Array) -> Array:
+    d = len(grid.shape)
+    mean, cov = Table(grid, values).moments if preconditioner.interacting else (np.zeros(d), np.eye(d))
+    if preconditioner.is_covariance:
+        return cov
+    if not (np.isfinite(cov).all() and np.linalg.eigvalsh(cov)[0] > 0):
+        raise NotConverged  # a trial step has gone astray, and the user's function need not hear of it
+    L = preconditioner(mean, cov)
+    return L @ L.T
+
+
+class Stepper:
+    """With `absorbing`, mass leaves through the faces of the box. `count` is told of the work, in cell updates."""
+
+    def __init__(
+        self,
+        operator: OverdampedOperator,
+        preconditioner: Preconditioner,
+        pace: Pace,
+        absorbing: bool,
+        count: Callable[[int], None],
+    ) -> None:
+        self.operator, self.preconditioner, self.pace, self.count = operator, preconditioner, pace, count
+        self.grid, self.dim, self.mobility = Grid(operator.axes), len(operator.axes), operator.mobility
+        self.losses = np.zeros((self.dim, *operator.shape)) if absorbing else None
+        if self.losses is not None:
+            for a, _, layer, rates in operator.escapes:
+                self.losses[a][layer] += rates
+        self.stable = stable_step(*operator.rates())
+        self._matrix: tuple[Array, sparse.csr_array] | None = None  # with the mobility that it is for
+        self._solver: tuple[float, Solve] | None = None  # with its dt
+
+    def norm(self, values: Array) -> float:
+        return float(np.abs(values).sum()) * self.operator.cell_volume
+
+    def rate(self, time: float, values: Array) -> Array:
+        self.count(self.operator.size)
+        M = mobility(self.preconditioner, self.grid, values) if self.preconditioner.interacting else self.mobility
+        change = self.operator.apply(values, M)
+        if self.losses is not None:
+            change -= M.diagonal() @ self.losses.reshape(self.dim, -1) * values
+        return change
+
+    def moved_to(self, values: Array) -> None:
+        """Take note of an accepted state."""
+        if self.preconditioner.interacting:
+            self.mobility = mobility(self.preconditioner, self.grid, values)
+            self.stable = stable_step(*self.operator.rates(self.mobility))
+
+    @property
+    def next_step(self) -> float:
+        return self.pace.dt if self.pace.stiff else min(self.pace.dt, self.stable)
+
+    def propose(self, left: float) -> float:
+        """The next step, such that equal ones would cover `left`."""
+        pace, worthwhile = self.pace, IMPLICIT_COST[self.dim] * self.stable
+        if pace.stiff and pace.dt < worthwhile / 3:
+            pace.stiff, pace.waited, pace.wait = False, 0, 2 * pace.wait
+        elif not pace.stiff and pace.waited >= pace.wait * IMPLICIT_COST[self.dim] and left > FIRST_WAIT * worthwhile:
+            pace.stiff, pace.dt = memory.fits(FILL[self.dim] * self.operator.size), worthwhile
+        dt = pace.dt if pace.stiff and left > worthwhile / 2 else min(pace.dt, self.stable)
+        return left / math.ceil(left / dt) if left < 1e6 * dt else dt
+
+    def adapt(self, dt: float, excess: float) -> None:
+        """After a step of `dt` whose error was `excess` times that allowed."""
+        pace = self.pace
+        factor = min(max(0.85 / max(excess, 1e-12) ** 0.3, 0.2), MOST_GROWTH) if math.isfinite(excess) else 0.2
+        # A step that was cut short says little about a longer one.
+        pace.dt = dt * factor if factor < 1 else max(dt * factor, pace.dt * (dt <= self.stable))
+        pace.waited += pace.dt > 1.5 * self.stable
+
+    def attempt(self, values: Array, dt: float, allowed: float) -> tuple[Array, float]:
+        """The state after `dt`, and its error, which is infinite or NaN if the step failed."""
+        try:
+            if dt <= self.stable:
+                result, error = explicit_step(self.rate, 0.0, values, dt)
+            else:
+                within = max(ITERATION_SHARE * allowed, 1e-15)
+                result, error = implicit_step(self.rate, self._solve(dt), 0.0, values, dt, self.norm, within)
+                if self.losses is None:  # the factors' round-off, which grows with the stiffness
+                    result *= values.sum() / result.sum()
+        except NotConverged:
+            self._solver = None
+            return values, math.inf
+        return result, self.norm(error)
+
+    def _solve(self, dt: float) -> Solve:
+        """On a line the matrix is the operator's own. Otherwise it is of order 2, and the iteration does the rest."""
+        operator, M, beyond = self.operator, self.mobility, math.log(REFACTOR_BEYOND[self.dim])
+        growth = np.log(M.diagonal() / self._matrix[0].diagonal()) if self._matrix else np.zeros(self.dim)
+        if self._matrix is None or np.ptp(growth) > beyond:
+            matrix = operator.matrix(M, operator.order if self.dim == 1 else min(operator.order, 2))
+            if self.losses is not None:
+                matrix = matrix - sparse.diags_array(M.diagonal() @ self.losses.reshape(self.dim, -1))
+            self._matrix, self._solver, growth = (M, matrix), None, 0 * growth
+        scaled = dt * math.exp(growth.mean())
+        if self._solver is None or abs(math.log(scaled / self._solver[0])) > beyond:
+            what = f"an implicit step on {'×'.join(map(str, operator.shape))} cells"
+            memory.require(FILL[self.dim] * operator.size, what, "leave dt out, or give a shorter one")
+            self._solver = scaled, factorise(self._matrix[1], scaled)
+        solve = self._solver[1]
+
+        def counted(values: Array) -> Array:
+            self.count(operator.size * FILL[self.dim] // 60)
+            return solve(values)
+
+        return counted
