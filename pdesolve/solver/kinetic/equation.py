@@ -20,7 +20,7 @@ from .placement import tabulate_start
 DEFAULT_ORDER = 25  # a wider stencil needs fewer cells, and costs more for each
 HIGHEST_ORDER = 63
 # The difference of two runs over the finer one's error. It is 7 if errors go as the local tolerance, as a kink's do.
-SMOOTH_RATIO, KINKED_RATIO = 2.5, 5.0
+SMOOTH_RATIO, KINKED_RATIO = 4.0, 5.0
 INTERACTING_SHARE = 0.6  # of tol, which leaves an ensemble room to amplify its errors
 
 
@@ -62,11 +62,12 @@ class Equation:
         if settings.grid:
             bounds = outline_start(self.problem, tol / 2)[0]
             cut = (bounds[:, 0] < settings.grid.bounds[:, 0]) | (bounds[:, 1] > settings.grid.bounds[:, 1])
-            for i, name in enumerate(self.problem.axes):
-                if cut[i] or (march and march.errors.leaks[i].sum() > tol):
+            leaks, space = (march.errors.leaks.sum(axis=1), march.errors.space) if march else (0 * cut, 0 * cut)
+            for i, name in enumerate(self.problem.axes):  # a coarse axis rings out of the box, and a cut one is rough
+                if cut[i] or leaks[i] > max(tol, space[i]):
                     yield f"the grid loses mass along {name} (see mass): widen that axis, or leave grid out"
-                elif march and (error := march.errors.space[i]) > tol:
-                    yield f"the grid under-resolves {name}, for an L1 error of about {error:.0e}: give it more cells"
+                elif space[i] > tol and not cut.any():
+                    yield f"the grid under-resolves {name}, for an L1 error of about {space[i]:.0e}: give it more cells"
         if march and settings.dt and settings.has_tol and march.errors.time > tol:
             yield f"dt = {settings.dt:g} gives an L1 error of about {march.errors.time:.0e}, above tol: shorten it"
 

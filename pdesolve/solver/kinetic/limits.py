@@ -13,6 +13,7 @@ from ...schemes.roughness import cells_per_deviation
 from ..equation import Effort
 from ..equilibrium import confines
 from ..settings import Settings
+from .outlines import outline_start
 
 COPIES = 3.3  # of the grid, at the peak of a segment
 
@@ -55,6 +56,9 @@ class Limits:
         if (self.is_strained and self.effort.strained + ahead > STRAINED_WORK * settings.patience) or now + span == now:
             raise AccuracyError(self._diagnosis(grid, now, dt, fine))
 
+    def _is_sharp(self) -> bool:
+        return not outline_start(self.problem, 1e-6)[1].all()
+
     def _to_fit(self, grid: Grid, held: int) -> str:
         if self.settings.grid is not None:
             return "give grid fewer cells"
@@ -70,18 +74,23 @@ class Limits:
         return "no tolerance would fit; take a smoother start or fewer dimensions, or use simulate"
 
     def _diagnosis(self, grid: Grid, now: float, dt: float, fine: bool) -> str:
-        model, d = self.problem.model, self.problem.dim
+        model, d, first = self.problem.model, self.problem.dim, self.first_grid or grid
         state = f"at t = {now:.4g} it needs {'×'.join(map(str, grid.shape))} cells and steps of {dt:.2g}"
         earlier = f"times up to {now:.3g}, " if now > self.problem.start.time else ""
         looser = (
             f"a tol above {self.settings.tol:g}, or patience={10 * self.settings.patience:g} for ten times the work"
         )
-        growth = np.diff(grid.bounds)[:, 0] / np.diff((self.first_grid or grid).bounds)[:, 0]
+        growth = np.diff(grid.bounds)[:, 0] / np.diff(first.bounds)[:, 0]
         if growth.max() > RUNAWAY_GROWTH and model.temperature and not confines(model, d):
             return (
                 f"the solution blows up: mass runs off along {phase_axes(d)[growth[:d].argmax()]}, because the "
                 f"potential {model.potential} does not confine it, and {state}. What would work: {earlier}a "
                 "potential that rises in every direction"
+            )
+        if fine and now <= self.problem.times[0] and first.size > grid.size / 4 and self._is_sharp():
+            return (
+                f"a point or a jump of the start is still too thin to afford: {state}. What would work: a later first "
+                f"output, a start with more spread, simulate, {looser}"
             )
         if not fine:
             return f"the problem is too stiff: {state}. What would work: {earlier}less friction or force, {looser}"

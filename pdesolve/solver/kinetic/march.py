@@ -30,6 +30,8 @@ from .placement import place
 MOST_STEPS = 8  # in a segment's coarsest run: more would blunt the extrapolation, fewer add overhead
 MOST_ATTEMPTS = 60
 FIRST_STEP = 0.6  # time scales, at tol = 1e-4
+# Grids use only a small part of their shares. Should the errors add up to more than tol, a second run decides.
+SPACE_OVERBOOKING, LEAK_OVERBOOKING = 4.0, 3.0
 NEGLIGIBLE = 0.1  # of the budget: the mass of the cells that a pass may leave in place
 TAIL = 0.3  # of what a face may leak: the mass that may lie beyond it
 
@@ -59,13 +61,13 @@ class March:
 
     def _open(self, longest: float) -> None:
         first_step = min(FIRST_STEP * (self.tol / 1e-4) ** (1 / 6), 1)
-        tail = TAIL * self._face_leak(Budget.of(0.05 * self.tol, self.interacting))
+        tail = TAIL * self._face_leak(self._shared(0.05 * self.tol))
         dt, self.sharp_for, self.forecast = plan_opening(self.problem, first_step, MOST_STEPS, tail, longest)
         self.dt = self.settings.dt or dt
 
     @property
     def estimate(self) -> float:
-        return self.errors.total + self.amplified
+        return max(self.errors.total, self.outflow) + self.amplified
 
     @property
     def is_bound(self) -> bool:
@@ -136,7 +138,11 @@ class March:
     def _budget(self, span: float) -> Budget:
         duration = self.problem.times[-1] - self.problem.start.time
         share = segment_share(self.segments, span / duration, span / (MOST_STEPS * self.dt))
-        return Budget.of(self.tol * (OPENING_BUDGET if self._is_opening else share), self.interacting)
+        return self._shared(self.tol * (OPENING_BUDGET if self._is_opening else share))
+
+    def _shared(self, total: float) -> Budget:
+        time, space, leaks = Budget.of(total, self.interacting)
+        return Budget(time, SPACE_OVERBOOKING * space, LEAK_OVERBOOKING * leaks)
 
     def _face_leak(self, budget: Budget) -> float:
         return AIM * budget.leaks / (2 * self.axes)
@@ -193,7 +199,7 @@ class March:
                 self.dt = 0.7 * span / steps
             return False
 
-        moving = Errors(0.0, 0 * space, np.full((self.axes, 2), abs(lost) / (2 * self.axes)))
+        moving = Errors(0.0, 0 * space, np.full((self.axes, 2), 0.0 if fixed else abs(lost) / (2 * self.axes)))
         if self.table is not None:  # let go of the old grid before the third copy is made
             self.table, planner.current, self.errors = start, grid, self.errors.plus(moving)
             self.outflow += lost
@@ -266,7 +272,7 @@ class March:
     def _foresee(self, start: Table, result: Table, segment: Segment, found: Findings) -> Forecast:
         """Under a linear force the covariance says what is to come. Otherwise the last segment's trends go on."""
         grid, span, leaks = result.grid, segment.span, segment.scout.leaks
-        allowed = self._face_leak(Budget.of(min(self._budget(span).total, 0.1 * self.tol), self.interacting))
+        allowed = self._face_leak(self._shared(min(self._budget(span).total, 0.1 * self.tol)))
         support = result.support(TAIL * allowed)
         # A face that leaks has emptied the cells next to it, so there the support is no guide.
         needed = grid.bounds + OUTWARD * pushes(grid, result.mean, leaks, allowed)

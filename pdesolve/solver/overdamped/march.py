@@ -142,7 +142,9 @@ class March:
             speeds = operator.crossings.ravel()
             fastest_first = np.argsort(-speeds)
             masses = np.abs(table.values.ravel()[fastest_first]).cumsum() * grid.cell_volume
-            operator.limit_speed(max(1.3 * speeds[fastest_first[np.argmax(masses > 0.1 * SLOWED_SHARE * self.tol)]], least))
+            operator.limit_speed(
+                max(1.3 * speeds[fastest_first[np.argmax(masses > 0.1 * SLOWED_SHARE * self.tol)]], least)
+            )
         return Stepper(operator, model.preconditioner, self.pace, self.settings.grid is not None, self.limits.count)
 
     def _take_step(self, stepper: Stepper, values: Array, until: float, noise: float) -> tuple[float, Array, float]:
