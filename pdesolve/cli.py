@@ -136,6 +136,8 @@ def run(
         (model, start), times = problem.build(), f.read_times(time, outputs)
         if particles and keep == "moments":
             raise ValueError("--particles are compared with the density, which --keep moments drops: leave one out")
+        if not particles and (replicas or correction):
+            raise ValueError("--replicas and --correction describe particles: give their number with --particles")
         solution = ps.solve(model, start, times, tol=tol, keep=keep, patience=patience, path=out)
         report.add(solution)
         report.draw(solution, None if particles else figure, out, "solution")

@@ -14,6 +14,7 @@ from matplotlib.colors import PowerNorm
 from ..mesh.grid import Axis
 from ..models.arguments import Array, as_positive
 from .figures import COLOUR_MAP, PIXELS, label, panels
+from .snapshot import Snapshot
 
 if TYPE_CHECKING:
     from .solution import Solution
@@ -29,8 +30,9 @@ class Animation(FuncAnimation):
     def __init__(self, solution: "Solution", axes: Sequence[str], fps: float) -> None:
         self.fps = as_positive(fps, "fps")
         frames = [frame for frame in solution.frames if frame.entropy != -np.inf] or solution.frames
-        self.snapshots = [solution.at(frame.time) for frame in frames]
-        self.axes = self.snapshots[0].marginal(*(axes or self.snapshots[0].axes[:2])).axes
+        self.solution, self.times = solution, [frame.time for frame in frames]
+        first = solution.at(self.times[0])
+        self.axes = first.marginal(*(axes or first.axes[:2])).axes
         if len(self.axes) > 2:
             raise ValueError(f"an animation shows one or two axes, but axes gives {', '.join(self.axes)}")
         boxes, peaks = zip(*map(self._survey, range(len(frames))), strict=True)
@@ -55,28 +57,31 @@ class Animation(FuncAnimation):
         super().__init__(self.figure, self._draw, len(frames), interval=1000 / self.fps, cache_frame_data=False)
 
     def __repr__(self) -> str:
-        first, last = self.snapshots[0].time, self.snapshots[-1].time
+        first, last = self.times[0], self.times[-1]
         return (
-            f"Animation of the density of ({', '.join(self.axes)}): {len(self.snapshots)} pictures, from t = {first:g} "
+            f"Animation of the density of ({', '.join(self.axes)}): {len(self.times)} pictures, from t = {first:g} "
             f"to {last:g}. save('name.gif') writes it"
         )
 
     def __del__(self) -> None:
         """Matplotlib warns of an animation that was never shown. This one starts no window, so that is no mistake."""
 
+    def _marginal(self, index: int) -> Snapshot:
+        return self.solution.at(self.times[index]).marginal(*self.axes)
+
     def _survey(self, index: int) -> tuple[Array, float]:
-        marginal = self.snapshots[index].marginal(*self.axes)
+        marginal = self._marginal(index)
         return marginal.law.support(TAIL), float(marginal.values.max())
 
     def _raster(self, index: int) -> Array:
-        return np.maximum(self.snapshots[index].marginal(*self.axes).law.on_mesh(self.lines), 0)
+        return np.maximum(self._marginal(index).law.on_mesh(self.lines), 0)
 
     def _draw(self, index: int) -> tuple[Any, ...]:
         if len(self.axes) == 1:
             self.artist.set_ydata(self._raster(index))
         else:
             self.artist.set_data(self._raster(index).T)
-        self.panel.set_title(f"t = {self.snapshots[index].time:.4g}")
+        self.panel.set_title(f"t = {self.times[index]:.4g}")
         return (self.artist,)
 
     def save(self, filename: str | PathLike[str], writer: Any = None, *arguments: Any, **options: Any) -> None:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from .particles import Particles
     from .solution import Solution
 
+LESS = "ask for a marginal, such as to_xarray('position'), or for density=False"
+
 
 def _moments(result: "Solution | Particles") -> xarray.Dataset:
     return xarray.Dataset(
@@ -28,22 +30,26 @@ def solution_dataset(solution: "Solution", axes: Sequence[str], density: bool) -
     dataset["preconditioner"] = ("time", "row", "column"), solution.preconditioner
     for name in ("mass", "outflow", "error_estimate"):
         dataset[name] = "time", getattr(solution, name)
-    if density and (axes or solution.frames[0].snapshot is not None):
-        dataset = dataset.merge(_densities([solution.at(t) for t in solution.times], axes))
+    if density and (axes or solution.frames[0].kept is not None):
+        if not axes and solution.request.get("keep") == "density":
+            cells = sum(frame.grid.size for frame in solution.frames if frame.grid and callable(frame.kept))
+            require(cells, "reading all the stored densities", LESS)
+        dataset = dataset.merge(
+            _densities([s.marginal(*axes) if axes else s for s in map(solution.at, solution.times)])
+        )
     for name, values in solution.observables.items():
         is_taken = name in dataset.variables or name in dataset.dims
         dataset[f"observable_{name}" if is_taken else name] = "time", values
     return dataset
 
 
-def _densities(snapshots: Sequence[Snapshot], axes: Sequence[str]) -> xarray.Dataset:
+def _densities(shown: Sequence[Snapshot]) -> xarray.Dataset:
     """On one grid, which covers those of all outputs with the finest of their cells."""
-    shown = [snapshot.marginal(*axes) for snapshot in snapshots] if axes else snapshots
     names, grid = shown[0].axes, _common([snapshot.grid for snapshot in shown])
     require(
         (len(shown) + 2.0) * grid.size,
         f"the density at all outputs, on a common grid of {'×'.join(map(str, grid.shape))} cells,",
-        "ask for a marginal, such as to_xarray('position'), or for density=False",
+        LESS,
     )
     values = np.empty((len(shown), *grid.shape))
     for into, snapshot in zip(values, shown, strict=True):

@@ -30,13 +30,17 @@ class Frame:
     cov: Array
     entropy: float  # −∫ μ log μ
     energy: float  # the mean of U + |v|²/2
-    snapshot: Snapshot | None
+    kept: Snapshot | Callable[[], Snapshot] | None  # a function reads it from a stored run
     mass: float = 1.0
     outflow: float = 0.0
     error_estimate: float = 0.0
     grid: Grid | None = None
     observables: dict[str, float] = field(default_factory=dict)
     preconditioner: Array | None = None  # as it was stored: a stored run may lack the function that gives it
+
+    @property
+    def snapshot(self) -> Snapshot | None:
+        return self.kept() if callable(self.kept) else self.kept
 
     def preconditioner_of(self, problem: Problem) -> Array:
         if self.preconditioner is not None:

@@ -1,15 +1,13 @@
 """One output as the contents of a file, and back. A stored density is read only when it is used."""
 
 import json
-from functools import cached_property
-from pathlib import Path
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...mesh.grid import Grid
 from ...mesh.table import Table
-from ...models.arguments import Array
 from ...models.laws import Normal
 from ...models.problem import Problem
 from ..closed_forms import GaussianSnapshot
@@ -48,61 +46,36 @@ def frame_sheet(frame: Frame, problem: Problem) -> Sheet:
 
 
 class Shelf:
-    """Makes frames that leave their densities in `folder`, and holds the few that were used last."""
+    """Makes frames that leave their snapshots in `folder`, and holds the few that were used last."""
 
     def __init__(self, folder: Folder, problem: Problem) -> None:
         self.folder, self.problem = folder, problem
-        self.held: dict[Path, _Contents] = {}
+        self.held: dict[int, Snapshot] = {}
 
     def frame(self, index: int, sheet: Sheet) -> Frame:
-        time, mean, cov, attrs = float(sheet("time")), sheet("mean"), sheet("cov"), sheet.attrs
-        grid, axes = rebuild_grid(json.loads(attrs["grid"])), self.problem.axes
-        snapshot: Snapshot | None = None
-        if attrs["law"] == "gaussian":
-            snapshot = GaussianSnapshot(time, axes, Normal(mean, cov), problem=self.problem)
-        elif attrs["law"] == "table" and grid is not None:
-            kept = attrs["density_axes"].split()
-            table = StoredTable(grid.only([axes.index(axis) for axis in kept]), self, self.folder.frame(index))
-            snapshot = Snapshot(time, kept, table, attrs["error_estimate"], self.problem)
         return Frame(
-            time=time,
-            mean=mean,
-            cov=cov,
-            snapshot=snapshot,
-            grid=grid,
-            observables=json.loads(attrs["observables"]),
+            time=float(sheet("time")),
+            mean=sheet("mean"),
+            cov=sheet("cov"),
+            kept=None if sheet.attrs["law"] == "none" else partial(self.snapshot, index),
+            grid=rebuild_grid(json.loads(sheet.attrs["grid"])),
+            observables=json.loads(sheet.attrs["observables"]),
             preconditioner=sheet("preconditioner"),
-            **{name: attrs[name] for name in NUMBERS},
+            **{name: sheet.attrs[name] for name in NUMBERS},
         )
 
-    def contents(self, file: Path, grid: Grid) -> "_Contents":
-        found = self.held.pop(file, None)
-        self.held = dict(list(self.held.items())[1 - HELD :])
-        self.held[file] = found = found or _Contents(self.folder.read(file), grid)
+    def snapshot(self, index: int) -> Snapshot:
+        found = self.held.get(index)
+        self.held = dict([item for item in self.held.items() if item[0] != index][1 - HELD :])
+        self.held[index] = found = found or _snapshot(self.folder.read(self.folder.frame(index)), self.problem)
         return found
 
 
-class _Contents:
-    def __init__(self, sheet: Sheet, grid: Grid) -> None:
-        self.sheet, self.grid = sheet, grid
-        for _, array in sheet.variables.values():
-            array.flags.writeable = False
-
-    @cached_property
-    def table(self) -> Table:
-        return Table(self.grid, self.sheet("density"))
-
-
-class StoredTable(Table):
-    """A table whose large arrays live on the shelf, so that a solution's memory does not grow as it is read."""
-
-    def __init__(self, grid: Grid, shelf: Shelf, file: Path) -> None:
-        self.grid, self.shelf, self.file = grid, shelf, file
-
-    @property
-    def values(self) -> Array:  # type: ignore[override]
-        return self.shelf.contents(self.file, self.grid).table.values
-
-    @property
-    def _spline(self) -> Array:
-        return self.shelf.contents(self.file, self.grid).table._spline
+def _snapshot(sheet: Sheet, problem: Problem) -> Snapshot:
+    time, attrs = float(sheet("time")), sheet.attrs
+    if attrs["law"] == "gaussian":
+        return GaussianSnapshot(time, problem.axes, Normal(sheet("mean"), sheet("cov")), problem=problem)
+    axes, grid = attrs["density_axes"].split(), rebuild_grid(json.loads(attrs["grid"])) or Grid()
+    sheet("density").flags.writeable = False
+    table = Table(grid.only([problem.axes.index(axis) for axis in axes]), sheet("density"))
+    return Snapshot(time, axes, table, attrs["error_estimate"], problem)

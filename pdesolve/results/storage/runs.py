@@ -13,7 +13,7 @@ from ...models.problem import Problem
 from ..solution import Frame, Solution
 from .describing import Description
 from .files import Sheet
-from .folder import ARRAYS, Folder
+from .folder import ARRAYS, HEADER, Folder
 from .frames import LARGE, Shelf, frame_sheet
 from .probes import Probes
 from .rebuilding import Rebuilder
@@ -71,10 +71,15 @@ def count_frames(folder: Folder) -> int:
     return len(indices)
 
 
-def rebuilder(folder: Folder) -> Rebuilder:
+def rebuild(folder: Folder) -> tuple[Problem, dict[str, Any]]:
+    """The stored problem, and what was asked of the solver or sampler."""
     has_arrays = '"sha256": ' in json.dumps(folder.header)
     variables = folder.read(folder.path / ARRAYS).variables if has_arrays else {}
-    return Rebuilder(folder.header, {name: array for name, (_, array) in variables.items()})
+    try:
+        rebuilder = Rebuilder(folder.header, {name: array for name, (_, array) in variables.items()})
+        return rebuilder.problem(), rebuilder.request()
+    except (ValueError, TypeError, KeyError) as error:
+        raise StorageError(f"{folder.path / HEADER} describes no problem that pdesolve can pose: {error}") from None
 
 
 class StoredSolution:

@@ -12,7 +12,7 @@ from ..solution import Solution
 from .describing import digest
 from .files import Sheet
 from .folder import HEADER, Folder, as_path
-from .runs import StoredSolution, claim_run, count_frames, read_frame, rebuilder, write_frame
+from .runs import StoredSolution, claim_run, count_frames, read_frame, rebuild, write_frame
 
 TABLE = "table.nc"
 
@@ -41,8 +41,7 @@ def save_solution(solution: Solution, path: Any) -> None:
 
 def _load_solution(folder: Folder, verify: bool) -> Solution:
     count_frames(folder)
-    rebuilt = rebuilder(folder)
-    stored = StoredSolution(folder, rebuilt.problem(), rebuilt.request())
+    stored = StoredSolution(folder, *rebuild(folder))
     stored.read(verify)
     return stored.solution()
 
@@ -66,7 +65,7 @@ def save_particles(particles: Particles, path: Any) -> None:
 
 def _load_particles(folder: Folder) -> Particles:
     count_frames(folder)
-    problem, request = rebuilder(folder).problem(), folder.header["problem"]["request"]
+    problem, request = rebuild(folder)
     states = [read_frame(folder, index)("state") for index in range(len(problem.times))]
     return Particles(problem, states, folder.header["steps"], request["correction"], request["replicas"] is not None)
 
