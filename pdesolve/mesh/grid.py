@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,15 +69,15 @@ class Grid:
 
         return f"Grid(position=[{text(self.position)}], velocity=[{text(self.velocity)}])"
 
-    @property
+    @cached_property
     def axes(self) -> tuple[Axis, ...]:
         return self.position + self.velocity
 
-    @property
+    @cached_property
     def shape(self) -> tuple[int, ...]:
         return tuple(axis.cells for axis in self.axes)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -93,7 +94,7 @@ class Grid:
     def bounds(self) -> Array:
         return np.array([axis[:2] for axis in self.axes])
 
-    @property
+    @cached_property
     def cell_volume(self) -> float:
         return math.prod(axis.width for axis in self.axes)
 

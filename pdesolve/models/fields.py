@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,12 +34,12 @@ class Field:
     def __str__(self) -> str:
         return self.source if isinstance(self.source, str) else getattr(self.source, "__name__", "a function")
 
-    @property
+    @cached_property
     def named_axes(self) -> tuple[str, ...]:
         """The coordinates that a formula mentions."""
         return in_order(symbol.name for symbol in self.expression.free_symbols)
 
-    @property
+    @cached_property
     def arity(self) -> int | None:
         """How many coordinates a function takes, if it says."""
         if isinstance(self.source, str):

@@ -18,10 +18,10 @@ RUNS = (1, 2, 3)
 class Segment:
     """One segment. Making it runs the coarsest third, which shows whether the grid will do; `finish` does the rest."""
 
-    def __init__(self, scheme: KineticScheme, span: float, steps: int, on_step: Callable[[], None]) -> None:
-        self.scheme, self.span, self.steps, self.on_step = scheme, span, steps, on_step
+    def __init__(self, scheme: KineticScheme, span: float, steps: int, on_steps: Callable[[int], None]) -> None:
+        self.scheme, self.span, self.steps, self.on_steps = scheme, span, steps, on_steps
         self.values = np.empty_like(scheme.start)
-        self.scout = scheme.run(self.values, span, steps, None, on_step, measure=True)
+        self.scout = scheme.run(self.values, span, steps, None, on_steps, measure=True)
         self.grid = scheme.grid.moved(self.scout.travel)
 
     def finish(self) -> tuple[Table, Array, float, float]:
@@ -35,7 +35,7 @@ class Segment:
         total *= SIXTH_ORDER[0]
         for multiple, weight in zip(RUNS[1:], SIXTH_ORDER[1:], strict=True):
             run = self.scheme.run(
-                work, self.span, multiple * self.steps, self.scout.travel, self.on_step, measure=False
+                work, self.span, multiple * self.steps, self.scout.travel, self.on_steps, measure=False
             )
             samples.append(work.reshape(-1)[::stride].copy())
             leaks.append(run.leaks)

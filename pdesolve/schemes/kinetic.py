@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 import numba
 import numpy as np
@@ -12,12 +13,14 @@ from ..mesh.grid import Axis, Grid
 from ..mesh.projection import spread
 from ..models.arguments import Array
 from ..models.dynamics import Langevin
-from . import sweeps
-from .forces import Slopes, slopes
-from .roughness import roughness, sweep_error
+from ..models.laws import open_mesh
+from . import strang, sweeps
+from .forces import slopes
+from .roughness import binomials, sweep_error
 from .simd import LANES
 
-CELLS_PER_THREAD = 12_000  # below this, waking another thread costs more than it saves
+CELLS_PER_THREAD = 6_000  # below this, waking another thread costs more than it saves
+CELLS_PER_CALL = 2_000_000  # updates between returns to Python, which shows progress and answers Ctrl-C
 
 
 @dataclass
@@ -26,7 +29,7 @@ class Run:
 
     travel: Array  # how far the box moved
     leaks: Array  # (axes, 2): the signed mass that left through the low and the high faces
-    roughness: list[Array]  # by step and axis, if it was measured
+    roughness: Array  # by step and axis, if it was measured
     exposure: Array  # per axis, the L1 error of a step per unit of roughness
 
 
@@ -34,106 +37,108 @@ class KineticScheme:
     """Advances centre values of μ(x, v) from `start`, on the cells of `grid`.
 
     With `follow`, the box moves with the mean, which costs nothing because every step shifts the density anyway.
-    A pass leaves in place cells that together hold less than the mass `negligible`.
+    A pass leaves in place cells that together hold less than the mass `negligible`. With `kinked`, the force is
+    averaged over the cells where it is not smooth.
     """
 
-    def __init__(self, model: Langevin, grid: Grid, start: Array, order: int, follow: bool, negligible: float) -> None:
-        self.model, self.grid, self.start, self.order, self.follow = model, grid, start, order, follow
+    def __init__(
+        self,
+        model: Langevin,
+        grid: Grid,
+        start: Array,
+        order: int,
+        follow: bool,
+        negligible: float,
+        kinked: bool = False,
+    ) -> None:
+        self.model, self.grid, self.start, self.order, self.kinked = model, grid, start, order, kinked
         self.d = d = len(grid.position)
-        self.widths, self.middle = grid.widths, grid.bounds.mean(axis=1)
-        self.floor = max(negligible / (grid.size * grid.cell_volume), 1e-280)
-        self.slopes = slopes(model.potential, grid.position)
-        self.position_terms, self.velocity_terms = _monomials(grid.position), _monomials(grid.velocity)
-        self.threads = max(min(numba.get_num_threads(), grid.size // CELLS_PER_THREAD), 1)
-        self.tracks_moments = follow or model.preconditioner.interacting
-        positions, velocities = self.position_terms.shape[1], self.velocity_terms.shape[1]
-        self.start_sums = start.reshape(positions, velocities) @ self.velocity_terms.T
-        tallied = self.velocity_terms if self.tracks_moments else self.velocity_terms[:0]
-        self.drift_pass = self._plan(grid.shape[:d], velocities, velocities, self.position_terms[:0])
-        self.velocity_pass = self._plan(grid.shape[d:], positions, 0, tallied)
-
-    def _plan(self, shape: tuple[int, ...], blocks: int, stride: int, terms: Array) -> sweeps.Pass:
-        size = sweeps.scratch_size(shape, self.order + 1)
-        memory = np.empty(self.threads * size + LANES)
-        scratch = memory[-memory.ctypes.data // 8 % LANES :][: self.threads * size].reshape(self.threads, size)
-        sums, leaks = np.zeros((blocks, len(terms))), np.zeros((-(-blocks // LANES), self.d, 2))
-        return sweeps.Pass(np.array(shape), stride, _lagrange_factors(self.order + 1), terms, sums, leaks, scratch)
+        self.middle, self.position = grid.bounds.mean(axis=1), open_mesh(grid.centres[:d])
+        self.gradient = self._gradient(np.zeros(2 * d))
+        by_position, by_velocity = _monomials(grid.position), _monomials(grid.velocity)
+        positions, velocities = by_position.shape[1], by_velocity.shape[1]
+        threads = max(min(numba.get_num_threads(), grid.size // CELLS_PER_THREAD), 1)
+        tallied = by_velocity if follow or model.preconditioner.interacting else by_velocity[:0]
+        self.layout = strang.Layout(
+            _plan(grid.shape[:d], velocities, velocities, by_position[:0], order, threads),
+            _plan(grid.shape[d:], positions, 0, tallied, order, threads),
+            by_position,
+            by_velocity,
+            _moment_indices(d),
+            np.array(grid.shape),
+            grid.widths,
+            binomials(order + 1),
+            max(negligible / (grid.size * grid.cell_volume), 1e-280),
+            threads,
+            follow,
+            model.preconditioner.is_covariance,
+        )
+        self.offset, self.cov, self.masses = np.empty(2 * d), np.empty((2 * d, 2 * d)), np.empty(positions)
+        sums = start.reshape(positions, velocities) @ by_velocity.T
+        strang.take_moments(self.layout, sums, self.offset, self.cov, self.masses)
+        self.L = np.array(model.preconditioner((self.middle + self.offset)[:d], self.cov[:d, :d]), order="C")
 
     def run(
-        self, f: Array, span: float, steps: int, travel: Array | None, on_step: Callable[[], None], measure: bool
+        self, f: Array, span: float, steps: int, travel: Array | None, on_steps: Callable[[int], None], measure: bool
     ) -> Run:
         """Fill `f` with the density after `steps` steps. A box that follows ends up moved by `travel`, if given."""
-        d, dt, h = self.d, span / steps, self.widths[:, None]
+        d, dt, layout, preconditioner = self.d, span / steps, self.layout, self.model.preconditioner
         decay, impulse, noise = self.model.relaxation(dt)
-        relaxation = _relaxation(self.grid.velocity, decay, noise)
-        velocities, gradient = self.velocity_terms[1 : d + 1], self.slopes.gradient
+        flight = strang.Flight(
+            steps,
+            dt,
+            decay,
+            impulse,
+            _relaxation(self.grid.velocity, decay, noise),
+            sweeps.NO_RELAXATION,
+            np.empty(0) if travel is None else self.middle + travel,
+            self.offset,
+            *(x.copy() for x in (self.middle, self.offset, self.cov, self.masses, self.gradient, self.L, self.L)),
+            np.zeros(2 * d),
+            np.zeros((measure * (steps + 1), 2 * d)),
+        )
         np.copyto(f, self.start)
-        self.drift_pass.leaks[:] = self.velocity_pass.leaks[:] = 0
+        layout.drift.leaks[:] = layout.kick.leaks[:] = 0
 
-        # The box's middle is at `centre`. In a box that follows, the mean keeps its place `anchor` in the box.
-        sums, centre = self.start_sums, self.middle.copy()
-        anchor, cov = self._moments(sums)
-        offset, rough, reach = anchor, [], np.zeros(2 * d)
-        landing = None if travel is None else self.middle + travel
-        for step in range(steps + 1):
-            M, L = self.model.preconditioner.drift(centre + offset, cov, dt if 0 < step < steps else dt / 2)
-            moved = centre[:d] + M @ centre[d:]
-            if self.follow:
-                aim = moved + offset[:d] + M @ offset[d:] - anchor[:d]
-                centre[:d] = aim if landing is None or step < steps else landing[:d]
-            shifts = (M @ velocities + (moved - centre[:d])[:, None]) / h[:d]
-            self._move(f, self.drift_pass, sweeps.NO_RELAXATION, shifts)
-            if measure:
-                reach[:d] = np.maximum(reach[:d], np.abs(shifts).max(axis=1))
-                rough.append(roughness(f, self.grid.cell_volume, self.order + 1, step))
-            if step == steps:
-                break
+        stages = 2 * steps + 1
+        per_call = 1 if preconditioner.function else 2 if layout.follow else 2 * (CELLS_PER_CALL // f.size + 1)
+        for begin, end in pairwise([0, *range(1 if layout.follow else per_call, stages, per_call), stages]):
+            if preconditioner.function and begin % 2 == 0:
+                length = dt if 0 < begin < stages - 1 else dt / 2
+                M, flight.L[:] = preconditioner.drift(flight.centre + flight.offset, flight.cov, length)
+                flight.M[:] = M / length
+            if layout.follow and begin % 2 == 1:
+                flight.gradient[:] = self._gradient(flight.centre - self.middle)
+            strang.advance(f.reshape(-1), layout, flight, begin, end)
+            on_steps(end // 2 - begin // 2)
 
-            if self.follow:
-                gradient = self.slopes_at(centre - self.middle).gradient
-            kicks = -impulse * L.T @ gradient
-            moved = decay * centre[d:]  # the matrix contracts towards the middle of the box, not towards v = 0
-            if self.follow:
-                aim = moved + decay * offset[d:] + kicks @ sums[:, 0] / sums[:, 0].sum() - anchor[d:]
-                centre[d:] = aim if landing is None or step < steps - 1 else landing[d:]
-            shifts = (kicks + (moved - centre[d:])[:, None]) / h[d:]
-            self._move(f, self.velocity_pass, relaxation, shifts)
-            if measure:
-                reach[d:] = np.maximum(reach[d:], np.abs(shifts).max(axis=1))
-            if self.tracks_moments:
-                sums = self.velocity_pass.sums
-                offset, cov = self._moments(sums)
-            on_step()
+        volume = self.grid.cell_volume
+        leaks = np.concatenate([layout.drift.leaks.sum(axis=0), layout.kick.leaks.sum(axis=0)])
+        flight.reach[d:] += (1 - decay) * layout.shape[d:] / 2
+        exposure = sweep_error(self.order + 1) * np.minimum(2 * flight.reach, 1)
+        return Run(flight.centre - self.middle, leaks * volume, flight.roughness * volume, exposure)
 
-        leaks = np.vstack([self.drift_pass.leaks.sum(axis=0), self.velocity_pass.leaks.sum(axis=0)])
-        reach[d:] += (1 - decay) * np.array(self.grid.shape[d:]) / 2
-        exposure = sweep_error(self.order + 1) * np.minimum(2 * reach, 1)
-        return Run(centre - self.middle, leaks * self.grid.cell_volume, rough, exposure)
+    def _gradient(self, travel: Array) -> Array:
+        """∇U under the box, once it has moved by `travel`, and 0 where it is not finite."""
+        if self.kinked:
+            return slopes(self.model.potential, self.grid.moved(travel).position).gradient
+        points = (x + by for x, by in zip(self.position, travel, strict=False))
+        gradient = self.model.potential.gradient(*points, scale=8 * self.grid.widths[: self.d]).reshape(self.d, -1)
+        return np.where(np.isfinite(gradient).all(axis=0), gradient, 0)
 
-    def slopes_at(self, travel: Array) -> Slopes:
-        """The slopes of the potential under the box, once it has moved by `travel`."""
-        return slopes(self.model.potential, self.grid.moved(travel).position) if self.follow else self.slopes
 
-    def _move(self, f: Array, plan: sweeps.Pass, matrix: sweeps.Relaxation, shifts: Array) -> None:
-        if not math.isfinite(shifts.sum()):
-            raise FloatingPointError("a step moved the density by an infinite distance")
-        if self.threads == 1:
-            sweeps.move_blocks(f.reshape(-1), plan, matrix, shifts, self.floor, 0, 1)
-        else:
-            sweeps.move_blocks_in_threads(f.reshape(-1), plan, matrix, shifts, self.floor, self.threads)
-
-    def _moments(self, sums: Array) -> tuple[Array, Array]:
-        """The mean of (x, v), from the middle of the box, and its covariance."""
-        raw = (self.position_terms @ sums).take(_moment_indices(self.d))
-        raw /= raw[0, 0] or 1.0
-        mean = raw[0, 1:]
-        return mean, raw[1:, 1:] - mean[:, None] * mean
+def _plan(shape: tuple[int, ...], blocks: int, stride: int, terms: Array, order: int, threads: int) -> sweeps.Pass:
+    size = sweeps.scratch_size(shape, order + 1)
+    memory = np.empty(threads * size + LANES)
+    scratch = memory[-memory.ctypes.data // 8 % LANES :][: threads * size].reshape(threads, size)
+    sums, leaks = np.zeros((blocks, len(terms))), np.zeros((-(-blocks // LANES), len(shape), 2))
+    return sweeps.Pass(np.array(shape), stride, _lagrange_factors(order + 1), terms, sums, leaks, scratch)
 
 
 def _monomials(axes: tuple[Axis, ...]) -> Array:
     """1, the coordinates from the middle of the box, and their products in pairs, by cell."""
-    lines = [axis.centres - (axis.low + axis.high) / 2 for axis in axes]
-    linear = [z.ravel() for z in np.meshgrid(*lines, indexing="ij", copy=False)]
+    cells = np.indices([axis.cells for axis in axes]).reshape(len(axes), -1)
+    linear = [axis.width * (j - (axis.cells - 1) / 2) for axis, j in zip(axes, cells, strict=True)]
     products = [a * b for i, a in enumerate(linear) for b in linear[i:]]
     return np.array([np.ones(len(linear[0])), *linear, *products])
 

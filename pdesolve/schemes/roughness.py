@@ -14,7 +14,8 @@ SAMPLED_LEAST = 48
 
 def roughness(values: Array, cell_volume: float, degree: int, phase: int = 0) -> Array:
     """Per axis, ‖Δᵖf‖₁/2ᵖ for p = `degree`, from a sample of the lines that changes with `phase`."""
-    sums = _sampled_differences(values.reshape(-1), np.array(values.shape), _binomials(degree), phase)
+    sums = np.zeros(values.ndim)
+    sampled_differences(values.reshape(-1), np.array(values.shape), binomials(degree), phase, sums)
     return sums * cell_volume
 
 
@@ -30,7 +31,7 @@ def cells_per_deviation(level: Array | float, degree: int) -> Array:
 
 
 @lru_cache
-def _binomials(degree: int) -> Array:
+def binomials(degree: int) -> Array:
     return np.array([(-1) ** k * math.comb(degree, k) / 2**degree for k in range(degree + 1)])
 
 
@@ -43,8 +44,9 @@ def _gaussian_roughness(degree: int) -> tuple[Array, Array]:
 
 
 @njit(cache=True, fastmath={"reassoc", "contract"})
-def _sampled_differences(f: Array, shape: Array, weights: Array, phase: int) -> Array:
-    sums, stride, half = np.zeros(len(shape)), len(f), len(weights) // 2
+def sampled_differences(f: Array, shape: Array, weights: Array, phase: int, sums: Array) -> None:
+    """Per axis, add to the zeros of `sums` the 1-norm of the flat `f` convolved with `weights` along it."""
+    stride, half = len(f), len(weights) // 2
     for axis, n in enumerate(shape):
         stride //= n
         lines = len(f) // n
@@ -62,4 +64,3 @@ def _sampled_differences(f: Array, shape: Array, weights: Array, phase: int) -> 
             for j in range(n):
                 sums[axis] += abs(difference[j])
         sums[axis] *= lines / count
-    return sums

@@ -14,7 +14,7 @@ from pdesolve.schemes.kinetic import KineticScheme
 
 def stepped(model, grid, values, span, order=19, steps=1):
     result = np.empty_like(values)
-    run = KineticScheme(model, grid, values, order, False, 0).run(result, span, steps, None, lambda: None, False)
+    run = KineticScheme(model, grid, values, order, False, 0).run(result, span, steps, None, lambda count: None, False)
     return Table(grid, result), run.leaks.sum()
 
 

@@ -10,7 +10,7 @@ from references import worst_error
 
 import pdesolve as ps
 from pdesolve.mesh import memory
-from pdesolve.schemes import sweeps
+from pdesolve.schemes import strang
 
 HARMONIC, WELLS = ps.Langevin("x^2/2"), ps.Langevin("(x^2 - 1)^2", preconditioner="covariance")
 START = ps.Gaussian(-1, 0.09)
@@ -103,9 +103,9 @@ def test_a_solution_can_be_pickled():
 
 def test_a_new_potential_compiles_nothing():
     ps.solve(HARMONIC, START, 1)
-    before = list(sweeps.move_blocks.signatures)
+    before = list(strang.advance.signatures)
     ps.solve(ps.Langevin("cosh(x) + sin(y)^2 + y^2"), ps.Gaussian([0, 0], 0.5), 0.2, tol=1e-2)
-    assert sweeps.move_blocks.signatures == before
+    assert strang.advance.signatures == before
 
 
 @pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS < 2, reason="needs two threads")

@@ -32,7 +32,7 @@ class Findings(NamedTuple):
 
 def inspect(segment: Segment, start: Table, budget: float) -> Findings:
     grid, model, d = segment.grid, segment.scheme.model, segment.scheme.d
-    roughness, shape = np.array(segment.scout.roughness), grid.shape[:d]
+    roughness, shape = segment.scout.roughness, grid.shape[:d]
     if not np.isfinite(roughness).all():
         raise FloatingPointError("the density is not finite")
     probe = grid.moved(OFF_GRID * grid.widths)

@@ -31,9 +31,9 @@ class Limits:
         self.is_strained = False
         self.first_grid: Grid | None = None
 
-    def count_step(self, cells: int) -> None:
-        self.effort.work += cells
-        self.effort.strained += self.is_strained * (cells + STEP_OVERHEAD)
+    def count_steps(self, steps: int, cells: int) -> None:
+        self.effort.work += steps * cells
+        self.effort.strained += self.is_strained * steps * (cells + STEP_OVERHEAD)
 
     def admit(self, grid: Grid, now: float, span: float, steps: int, held: int) -> None:
         """Refuse a segment of `steps` steps on `grid` before any of it is allocated. `held` values are so already."""

@@ -175,6 +175,8 @@ class March:
         self.kinked |= found.kinked
         if self.kinked.any() and not fixed and not self._resolves_kinks(grid, span, found, planner):
             return False
+        if self.kinked.any() and not segment.scheme.kinked:
+            return False
         longest_step = min(found.longest_step, 1 / max(self.model.friction, 1e-300))
 
         if not opening:
@@ -253,13 +255,15 @@ class March:
         negligible = NEGLIGIBLE * budget.total * (0.01 if self._is_opening else 1)
         if self.settings.grid:  # stay below the grid's own error, which a convergence study is there to measure
             negligible = min(negligible, roughness(start.values, grid.cell_volume, order + 1).max())
-        moments = iter(self.time + span * np.arange(6 * steps) / (6 * steps))
+        done = 0
 
-        def on_step() -> None:
-            self.limits.count_step(grid.size)
-            on_time(next(moments))
+        def on_steps(count: int) -> None:
+            nonlocal done
+            self.limits.count_steps(count, start.values.size)
+            on_time(self.time + span * (done := done + count) / (6 * steps))
 
-        return Segment(KineticScheme(self.model, grid, start.values, order, follow, negligible), span, steps, on_step)
+        scheme = KineticScheme(self.model, grid, start.values, order, follow, negligible, self.kinked.any())
+        return Segment(scheme, span, steps, on_steps)
 
     def _adapt_step(self, used: float, excess: float, longest: float) -> bool:
         """Set the next step from the time error over its limit, and say whether that was kept."""
