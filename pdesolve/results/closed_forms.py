@@ -57,6 +57,10 @@ class GaussianSnapshot(Snapshot):
         offsets = np.stack(np.meshgrid(*self.grid.centres[:d], indexing="ij"), axis=-1) - self.mean[:d]
         return np.moveaxis(self.mean[d:] + offsets @ np.linalg.solve(self.cov[:d, :d], self.cov[:d, d:]), -1, 0)
 
+    def _velocity_covariance(self, d: int) -> Array:
+        cov = self.cov[d:, d:] - self.cov[d:, :d] @ np.linalg.solve(self.cov[:d, :d], self.cov[:d, d:])
+        return np.multiply.outer(cov, np.ones(self.grid.shape[:d]))
+
     def _pdf(self, points: Array) -> Array:
         return np.exp(self.law.log_density(list(np.clip(points.T, -1e100, 1e100))))
 
@@ -134,6 +138,9 @@ class EquilibriumSnapshot(Snapshot):
     def _bulk_velocity(self, d: int) -> Array:
         return np.zeros((d, *self.law.position.grid.shape))
 
+    def _velocity_covariance(self, d: int) -> Array:
+        return np.multiply.outer(self.law.velocity.cov, np.ones(self.law.position.grid.shape))
+
     def _pdf(self, points: Array) -> Array:
         bounds, values = self.grid.bounds, np.zeros(len(points))
         inside = ((bounds[:, 0] <= points) & (points <= bounds[:, 1])).all(axis=1)
@@ -151,3 +158,6 @@ class EquilibriumSnapshot(Snapshot):
 
     def parts(self, temperature: float) -> list[Part]:
         return self.marginal("position").parts(self.law.temperature)
+
+    def flow_parts(self) -> list[Part]:
+        return self.parts(0.0)

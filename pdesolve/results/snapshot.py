@@ -17,6 +17,8 @@ from ..models.starts import AT_REST, Part
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from .fluid import Flow
+
 
 class Snapshot:
     """A density at one time. It is a start too, and time then goes on from `time`.
@@ -70,25 +72,55 @@ class Snapshot:
         """The number of position axes."""
         return sum(axis[0] == "x" for axis in self.axes)
 
+    def _require_velocity(self, name: str) -> int:
+        if self.axes != phase_axes(self.dim):
+            raise ValueError(f"{name} needs position and velocity, but the axes are {', '.join(self.axes)}")
+        return self.dim
+
     @property
     def bulk_velocity(self) -> Array:
         """u = E[v | x] at the position's cell centres, one array per component (just the array when d = 1)."""
-        d = self.dim
-        if self.axes != phase_axes(d):
-            raise ValueError(f"bulk_velocity needs position and velocity, but the axes are {', '.join(self.axes)}")
-        velocity = self._bulk_velocity(d)
-        return velocity[0] if d == 1 else velocity
+        velocity = self._bulk_velocity(self._require_velocity("bulk_velocity"))
+        return velocity[0] if self.dim == 1 else velocity
+
+    @property
+    def momentum(self) -> Array:
+        """ρu at the position's cell centres, with the components on a first axis."""
+        velocity = self._bulk_velocity(self._require_velocity("momentum"))
+        return velocity * np.maximum(self.marginal("position").law.on_mesh(self.grid.centres[: self.dim]), 0)
+
+    @property
+    def velocity_covariance(self) -> Array:
+        """Cov[v | x] at the position's cell centres, of shape (d, d, *cells) (just the array when d = 1).
+
+        The isokinetic closure takes it to be 0, and the isothermal one θI.
+        """
+        cov = self._velocity_covariance(self._require_velocity("velocity_covariance"))
+        return cov[0, 0] if self.dim == 1 else cov
+
+    def _given_position(self, *components: int) -> Array:
+        """The mean of the product of these components of v at each position, and 0 where there is no mass."""
+        d, kept = self.dim, sorted(set(components))
+        sums = density = self.table.marginal([*range(d), *(d + i for i in kept)]).values
+        for i in reversed(kept):
+            sums, density = sums @ self.grid.velocity[i].centres ** components.count(i), density.sum(axis=-1)
+        return sums / np.where(density > 0, density, np.inf)
 
     def _bulk_velocity(self, d: int) -> Array:
-        components = []
-        for i, axis in enumerate(self.grid.velocity):
-            values = self.table.marginal([*range(d), d + i]).values
-            density = values.sum(axis=-1)
-            components.append(values @ axis.centres / np.where(density > 0, density, np.inf))
-        return np.stack(components)
+        return np.stack([self._given_position(i) for i in range(d)])
 
-    def pdf(self, points: Any) -> Array:
-        """The density at `points` of shape (n, axes), and 0 outside the box."""
+    def _velocity_covariance(self, d: int) -> Array:
+        u = self._bulk_velocity(d)
+        return np.array([[self._given_position(i, j) - u[i] * u[j] for j in range(d)] for i in range(d)])
+
+    def fluid(self) -> "Flow":
+        """The density and the bulk velocity alone: the state of the hydrodynamic system."""
+        from .fluid import flow_of
+
+        self._require_velocity("fluid")
+        return flow_of(self)
+
+    def _as_points(self, points: Any) -> Array:
         at, count = np.asarray(points, dtype=float), len(self.axes)
         if at.ndim < 2 and (count == 1 or at.size == count):
             at = at.reshape(-1, count)
@@ -96,7 +128,12 @@ class Snapshot:
             raise ValueError(f"points has shape {at.shape}: give shape (n, {count}), for {', '.join(self.axes)}")
         if np.isnan(at).any():
             raise ValueError("points holds NaN")
-        return self._pdf(at.reshape(-1, count)).reshape(at.shape[:-1])
+        return at
+
+    def pdf(self, points: Any) -> Array:
+        """The density at `points` of shape (n, axes), and 0 outside the box."""
+        at = self._as_points(points)
+        return self._pdf(at.reshape(-1, len(self.axes))).reshape(at.shape[:-1])
 
     def _pdf(self, points: Array) -> Array:
         return self.table.at_points(points)
@@ -152,6 +189,9 @@ class Snapshot:
         if self.axes not in (phase_axes(d), position_axes(d)):
             raise ValueError(f"a marginal on {', '.join(self.axes)} is not a start: keep the position, or everything")
         return [Part(1.0, law, AT_REST if len(self.axes) == d else None, temperature * np.eye(d))]
+
+    def flow_parts(self) -> list[Part]:
+        return (self.fluid() if self.axes == phase_axes(self.dim) else self).parts(0.0)
 
     def plot(self) -> "Figure":
         from .figures import snapshot_figure

@@ -8,12 +8,16 @@ from scipy.linalg import expm
 
 from ..errors import AccuracyError
 from ..models.arguments import Array, is_singular
-from ..models.dynamics import Dynamics
+from ..models.dynamics import Dynamics, Overdamped
+from ..models.hydrodynamic import Hydrodynamic
 from ..models.laws import Normal
 from ..models.problem import Problem, pose
 from ..models.starts import Start
 from ..results.closed_forms import GaussianSnapshot
+from ..results.fluid import FluidSolution, GaussianFlow
+from ..results.snapshot import Snapshot
 from ..results.solution import Frame, Solution
+from .hydrodynamic.exact import gaussian_flow
 
 
 def exact(model: Dynamics, start: Start, times: Any) -> Solution:
@@ -21,20 +25,29 @@ def exact(model: Dynamics, start: Start, times: Any) -> Solution:
     problem = pose(model, start, times)
     d, n = problem.dim, len(problem.axes)
     mean, cov = _gaussian_start(problem)
-    mean, cov = mean[:n], cov[:n, :n]
     origin = mean[:d].copy()
     slope, hessian = _quadratic(problem)
     level = float(model.potential(*origin[:, None])[0])
-    frames, now = [], start.time
-    for time in problem.times:
-        mean, cov = _evolve(model, mean, cov, slope - hessian @ origin, hessian, time - now)
-        now, offset = time, mean[:d] - origin
+
+    def frame(snapshot: Snapshot, mean: Array, cov: Array) -> Frame:
+        """`mean` and `cov` are those of the position, and of the velocity if there is one."""
+        offset = mean[:d] - origin
         potential = level + slope @ offset + (offset @ hessian @ offset + np.sum(hessian * cov[:d, :d])) / 2
         energy = potential + (mean[d:] @ mean[d:] + np.trace(cov[d:, d:])) / 2
-        entropy = -np.inf if is_singular(cov) else np.linalg.slogdet(2 * np.pi * np.e * cov)[1] / 2
-        snapshot = GaussianSnapshot(time, problem.axes, Normal(mean, cov), problem=problem)
-        frames.append(Frame(time, mean, cov, entropy, energy, snapshot))
-    return Solution(problem, frames, "exact Gaussian solution", partial(_log_partition, model, level, slope, hessian))
+        entropy = -np.inf if is_singular(snapshot.cov) else np.linalg.slogdet(2 * np.pi * np.e * snapshot.cov)[1] / 2
+        return Frame(snapshot.time, snapshot.mean, snapshot.cov, entropy, energy, snapshot)
+
+    method, partition = "exact Gaussian solution", partial(_log_partition, model, level, slope, hessian)
+    if isinstance(model, Hydrodynamic):
+        moments, crossing = gaussian_flow(problem, mean, cov, slope - hessian @ origin, hessian)
+        flows = [GaussianFlow.from_moments(t, *pair, problem) for t, pair in zip(problem.times, moments, strict=True)]
+        frames = [frame(flow, *pair) for flow, pair in zip(flows, moments, strict=True)]
+        return FluidSolution(problem, frames, method, partition, 0, crossing)
+    frames, mean, cov = [], mean[:n], cov[:n, :n]
+    for time, span in zip(problem.times, np.diff(problem.times, prepend=start.time), strict=True):
+        mean, cov = _evolve(model, mean, cov, slope - hessian @ origin, hessian, span)
+        frames.append(frame(GaussianSnapshot(time, problem.axes, Normal(mean, cov), problem=problem), mean, cov))
+    return Solution(problem, frames, method, partition)
 
 
 def _probes(problem: Problem) -> Array:
@@ -60,7 +73,7 @@ def _gaussian_start(problem: Problem) -> tuple[Array, Array]:
     part, d = problem.parts[0], problem.dim
     if len(problem.parts) > 1 or not isinstance(part.law, Normal):
         raise ValueError(f"exact needs a Gaussian start, but start is a {type(problem.start).__name__}: use solve")
-    if part.velocity is None or len(problem.axes) == d:
+    if part.velocity is None or isinstance(problem.model, Overdamped):
         return part.law.mean, part.law.cov
     offsets = _probes(problem)
     fit = _affine(offsets, part.velocity(*(part.law.mean + offsets).T).T)

@@ -1,0 +1,99 @@
+"""The hydrodynamic system, as the driver sees it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy.special import entr
+
+from ...mesh.cells import Cells
+from ...models.arguments import as_count
+from ...models.hydrodynamic import check_density
+from ...models.laws import open_mesh
+from ...models.problem import Problem
+from ...results.fluid import FluidSnapshot, FluidSolution
+from ...results.solution import Frame
+from ...schemes.fluid import STENCILS
+from ..equation import Effort
+from ..equilibrium import log_partition
+from ..outputs import Recorder
+from ..planner import hull
+from ..settings import Settings
+from .crossing import crossing_time
+from .gauges import deviations, wasserstein
+from .limits import Limits
+from .march import March
+from .regrid import SHOCK_ALLOWANCE
+
+DEFAULT_ORDER = 5
+SMOOTH_RATE = 3  # the least order at which a smooth flow is taken to converge between two runs
+LEAST_GAIN, MOST_GAIN = 0.25, 2.0  # the difference of two runs over the error of the finer
+
+
+class Equation:
+    def __init__(self, problem: Problem, settings: Settings) -> None:
+        check_density(problem.parts)
+        self.problem, self.settings, self.effort = problem, settings, Effort()
+        self.limits, self.first_tol = Limits(problem, settings, self.effort), min(settings.tol, 0.03)
+
+    @staticmethod
+    def check_order(order: Any) -> int:
+        order = DEFAULT_ORDER if order is None else as_count(order, "order")
+        if order not in STENCILS:
+            raise ValueError(f"order must be one of {', '.join(map(str, STENCILS))} for Hydrodynamic, but is {order}")
+        return order
+
+    @cached_property
+    def crossing_time(self) -> float | None:
+        return crossing_time(self.problem)
+
+    def begin(self, tol: float) -> March:
+        return March(self.problem, self.settings, tol, self.limits, self.crossing_time)
+
+    def tolerance(self, march: March) -> float:
+        return self.settings.tol * (SHOCK_ALLOWANCE if march.is_relaxed else 1)
+
+    def error(self, march: March, check: March) -> float:
+        """Richardson's estimate, from how much wider the cells of `check` have been."""
+        density = march.density
+        difference = (wasserstein(density, check.density) / deviations(self.problem, density)).max()
+        log_ratio = (check.log_widths - march.log_widths) / (march.time - self.problem.start.time)
+        rate = 1 if march.was_sharp else min(SMOOTH_RATE, self.settings.order)
+        return float(difference / min(max(math.expm1(rate * log_ratio), LEAST_GAIN), MOST_GAIN))
+
+    def start_frame(self, recorder: Recorder) -> Frame:
+        march = self.begin(self.first_tol)
+        return self.frame(march, march.estimate, recorder)
+
+    def frame(self, march: March, error: float, recorder: Recorder) -> Frame:
+        state, grid = march.state.copy(), march.grid
+        state.flags.writeable = False
+        snapshot = FluidSnapshot(march.time, Cells(grid, state[0]), state[1:], error, self.problem)
+        shares = state[0] * grid.cell_volume / (snapshot.mass or 1.0)
+        potential = np.nan_to_num(self.problem.model.potential(*open_mesh(grid.centres)), posinf=0, neginf=0)
+        energy = (shares * (potential + (snapshot.bulk_velocity.reshape(-1, *grid.shape) ** 2).sum(axis=0) / 2)).sum()
+        return recorder.frame(snapshot, march.outflow, entr(shares).sum() + math.log(grid.cell_volume), energy)
+
+    def complaints(self, march: March | None) -> Iterator[str]:
+        grid, tol = self.settings.grid, self.settings.tol
+        if grid is None:
+            return
+        march = march or self.begin(self.first_tol)
+        bounds = hull([part.law.support(tol / 2) for part in self.problem.parts])
+        cut = (bounds[:, 0] < grid.bounds[:, 0]) | (bounds[:, 1] > grid.bounds[:, 1])
+        allowed = tol * (SHOCK_ALLOWANCE if march.was_sharp and not self.settings.has_tol else 1)
+        for i, name in enumerate(self.problem.axes):
+            if cut[i] or march.leaks[i].sum() > tol:
+                yield f"the grid loses mass along {name} (see mass): widen that axis, or leave grid out"
+            elif march.errors[i] > allowed:
+                yield f"the grid under-resolves {name}, for a W1 error of about {march.errors[i]:.0e}: give it more cells"
+
+    def solution(self, frames: Sequence[Frame]) -> FluidSolution:
+        settings = self.settings
+        partition = partial(log_partition, self.problem.model, self.problem.dim, settings.tol)
+        method = settings.describe("hydrodynamic system", "upwind fluxes")
+        if settings.is_automatic and any(frame.error_estimate > settings.tol for frame in frames):
+            method += f", and to {SHOCK_ALLOWANCE * settings.tol:g} past a shock"
+        return FluidSolution(self.problem, frames, method, partition, self.effort.work, self.crossing_time)

@@ -1,0 +1,54 @@
+"""The W1 error of a state: as its own roughness suggests it, and against another run."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...mesh.cells import SHARP, Cells, differences
+from ...mesh.grid import Grid
+from ...models.arguments import Array
+from ...models.problem import Problem
+
+# By order, the W1 error over h ‖Δ^(order − 1) ρ‖₁. One factor fits a Gaussian that moves by a few deviations, where
+# this falls with the order, and a point mass, where it is of first order.
+ERROR_PER_ROUGHNESS = {1: 0.5, 3: 0.15, 5: 0.1}
+LEAST_SCALE = 0.1  # of the start's deviation: how far the unit follows a narrowing law whose width feeds back on it
+
+
+class Reading(NamedTuple):
+    """Arrays by axis."""
+
+    error: Array  # in deviations
+    is_sharp: Array  # whether there are features as narrow as a cell
+    scale: Array  # the deviation that the error is measured in
+
+
+def deviations(problem: Problem, density: Cells) -> Array:
+    """Per axis, the standard deviation of the start or of `density`, whichever is larger."""
+    return np.sqrt(np.maximum(np.diag(problem.cov)[: problem.dim], np.diag(density.cov)))
+
+
+def read(problem: Problem, grid: Grid, values: Array, order: int) -> Reading:
+    density, model = Cells(grid, values), problem.model
+    scale = deviations(problem, density)
+    if model.pressure or model.preconditioner.interacting:
+        scale = np.sqrt(np.maximum(np.diag(density.cov), (LEAST_SCALE * scale) ** 2))
+    error, is_sharp = np.empty(len(scale)), np.empty(len(scale), bool)
+    for i, (width, profile) in enumerate(zip(grid.widths / scale, density.profiles, strict=True)):
+        fourth = differences(values, i, 4)
+        roughness = fourth if order == 5 else differences(values, i, order - 1)
+        if not model.pressure and values.ndim > 1:  # an oblique ridge blurs the marginals only at second order
+            roughness = max(differences(profile, 0, order - 1), roughness * min(4 * width, 1))
+        error[i] = ERROR_PER_ROUGHNESS[order] * width * roughness
+        is_sharp[i] = fourth > SHARP * differences(values, i, 2)
+    return Reading(error, is_sharp, scale)
+
+
+def wasserstein(a: Cells, b: Cells) -> Array:
+    """Per axis, W1 between the marginals."""
+    distances = []
+    for i in range(a.values.ndim):
+        edges = np.union1d(a.grid.axes[i].faces, b.grid.axes[i].faces)
+        gaps = np.cumsum(a.marginal([i]).bin_masses([edges]) - b.marginal([i]).bin_masses([edges]))
+        distances.append(np.trapezoid(np.abs(np.append(0, gaps)), edges))
+    return np.array(distances)

@@ -1,0 +1,72 @@
+"""What a run may use: memory, and work on a shock or on mass that runs away."""
+
+import numpy as np
+
+from ...errors import AccuracyError, InfeasibleError
+from ...mesh import memory
+from ...mesh.grid import Grid
+from ...models.dynamics import Overdamped
+from ...models.problem import Problem
+from ...schemes.fluid import FluidScheme, Run
+from ..equation import Effort
+from ..equilibrium import confines
+from ..settings import Settings
+
+STRAINED_CELLS = {1: 20_000, 2: 300_000, 3: 3_000_000}  # by dimension: more than a smooth flow needs
+STRAINED_STEP = 1e-6  # of the time that is left
+STRAINED_WORK = 4e9  # updates of a cell along an axis: about half a minute on one core
+STAGE_OVERHEAD, SEGMENT_OVERHEAD = 300, 80_000  # in such updates
+RUNAWAY_GROWTH = 4.0  # of the box, over 12 deviations of the start
+
+
+class Limits:
+    def __init__(self, problem: Problem, settings: Settings, effort: Effort) -> None:
+        self.problem, self.settings, self.effort = problem, settings, effort
+
+    def admit(self, grid: Grid, now: float) -> None:
+        """Refuse a grid before any of it is allocated."""
+        needed = (FluidScheme.copies(self.problem.dim) + 4 * (self.problem.dim + 1)) * grid.size
+        if memory.fits(needed):
+            return
+        way_out = "give grid fewer cells"
+        if self.settings.grid is None:
+            excess = 16 * needed / memory.available_bytes()
+            looser = self.settings.tol * excess ** (self.settings.order / self.problem.dim)
+            way_out = f"a tol of about {looser:.0e} would fit" if looser < 0.3 else "use simulate"
+        raise InfeasibleError(f"at t = {now:.4g} a grid of {_cells(grid)} cells {memory.shortage(needed)}: {way_out}")
+
+    def count(self, grid: Grid, run: Run, now: float, is_sharp: bool) -> None:
+        """Add up the work of a segment, and end a run that is too hard to finish."""
+        problem, settings = self.problem, self.settings
+        self.effort.work += run.stages * grid.size
+        left, dt = problem.times[-1] - now, run.elapsed / max(run.steps, 1)
+        is_fine = settings.grid is None and (is_sharp or grid.size > STRAINED_CELLS[problem.dim])
+        if not (is_fine or (dt < STRAINED_STEP * left and dt < 0.5 * (settings.dt or np.inf))):
+            return
+        work = run.stages * (grid.size * problem.dim + STAGE_OVERHEAD) + SEGMENT_OVERHEAD
+        self.effort.strained += work
+        # Hardship is expected to last for a part of the time so far. A segment that an output cut short says little.
+        ahead = work * min(left, (now - problem.start.time) / 2) / run.elapsed if run.steps > 1 else 0.0
+        if self.effort.strained + ahead > STRAINED_WORK * settings.patience:
+            raise AccuracyError(self.diagnosis(grid, now, dt))
+
+    def diagnosis(self, grid: Grid, now: float, dt: float) -> str:
+        model, d, settings = self.problem.model, self.problem.dim, self.settings
+        state = f"at t = {now:.4g} it needs {_cells(grid)} cells and steps of {dt:.2g}"
+        growth = np.diff(grid.bounds)[:, 0] / (12 * np.sqrt(np.diag(self.problem.cov)[:d]))
+        if growth.max() > RUNAWAY_GROWTH and not confines(Overdamped(model.potential), d):
+            return (
+                f"the solution blows up: mass runs off along x{growth.argmax() + 1}, because the potential "
+                f"{model.potential} does not confine it, and {state}. What would work: times up to {now:.3g}, or a "
+                "potential that rises in every direction"
+            )
+        collapse = "the ensemble collapses, so that L goes to 0 in some direction, or " * model.preconditioner.interacting
+        return (
+            f"{collapse}the fluid has a shock, a jump or a steep front, where the error falls only at first order, and "
+            f"{state}. What would work: times up to {now:.3g}, a tol above {settings.tol:g}, a fixed grid, or "
+            f"patience={10 * settings.patience:g} for ten times the work"
+        )
+
+
+def _cells(grid: Grid) -> str:
+    return "×".join(map(str, grid.shape))

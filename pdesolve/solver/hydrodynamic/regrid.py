@@ -1,0 +1,78 @@
+"""The grid that follows the fluid: how wide its cells are, and where its box ends."""
+
+import math
+
+import numpy as np
+
+from ...mesh.grid import Axis, Grid
+from ...mesh.projection import line_sums
+from ...models.arguments import Array
+from ..settings import DEFAULT_TOL
+from .gauges import Reading
+
+AIM = 0.4  # of the local tolerance, for a new grid
+SHOCK_ALLOWANCE = 100.0  # on the default tolerance, once there is a shock
+SHOCK_CELLS = {1: 128, 2: 14, 3: 4}  # per deviation, by dimension: what is then spent, unless the allowance needs more
+AFFORDABLE_CELLS = {1: 3_000, 2: 70_000, 3: 400_000}  # a jump that the default tolerance needs more for is a shock
+AFFORDABLE_PER_DEVIATION = 1_000
+
+# The wanted width over the actual one: below the first a segment is redone, and between the others the cells are kept.
+SMOOTH_BAND, SHARP_BAND = (0.7, 0.9, 1.25), (0.5, 0.7, 1.5)
+LEAST_FACTOR, MOST_FACTOR = 0.4, 2.0
+RIM_CELLS, RIM = 3, 0.04  # empty cells beyond the support, and as a part of it
+SPARE = 1.25  # by which a box may be too long before it is cut
+
+
+def _factors(reading: Reading, tol: float, order: int) -> Array:
+    """By how much the cells may be wider. At a jump the error falls as h², and at a point mass as h."""
+    return (AIM * tol / np.maximum(reading.error, 1e-300)) ** (1 / np.where(reading.is_sharp, min(order, 2), order))
+
+
+def is_shocked(grid: Grid, reading: Reading, tol: float, order: int) -> bool:
+    """Whether there is a discontinuity that the default tolerance cannot be afforded for."""
+    needed = np.minimum(_factors(reading, tol, order), 1)
+    too_many = grid.size / needed.prod() > AFFORDABLE_CELLS[len(needed)]
+    too_fine = reading.scale > AFFORDABLE_PER_DEVIATION * needed * grid.widths
+    return bool((reading.is_sharp & (needed < 1) & (too_many | too_fine)).any())
+
+
+def wanted_widths(grid: Grid, reading: Reading, tol: float, order: int, is_relaxed: bool) -> Array:
+    widths = grid.widths * _factors(reading, tol, order)
+    if is_relaxed:
+        modest = reading.scale / SHOCK_CELLS[len(widths)] * (tol / DEFAULT_TOL) ** (1 / 3)
+        widths = np.minimum(np.maximum(widths, modest), grid.widths * _factors(reading, SHOCK_ALLOWANCE * tol, order))
+    finest = 1e-11 * np.abs(grid.bounds).max(axis=1)  # beyond this the centres are lost in round-off
+    return np.maximum(np.minimum(widths, 0.7 * reading.scale), finest)
+
+
+def band(reading: Reading) -> Array:
+    return np.where(reading.is_sharp[:, None], SHARP_BAND, SMOOTH_BAND).T
+
+
+def next_widths(grid: Grid, reading: Reading, wanted: Array) -> Array:
+    """The present widths if they will do. New ones go a little further, in the way that things are going."""
+    ratio, (_, low, high) = wanted / grid.widths, band(reading)
+    changed = np.clip(ratio * np.where(ratio < 1, 0.92, 1.03), LEAST_FACTOR, MOST_FACTOR)
+    return grid.widths * np.where((low <= ratio) & (ratio <= high), 1, changed)
+
+
+def next_grid(grid: Grid, density: Array, widths: Array, tail: float, room: Array, pushed: Array) -> Grid:
+    """A grid with these widths over all but `tail` of the mass, with `room` more cells at each of the (axes, 2) ends.
+
+    The ends that are `pushed` have leaked, so there the room begins at the present face.
+    """
+    axes = []
+    for i, (axis, width) in enumerate(zip(grid.axes, widths, strict=True)):
+        masses = line_sums(density, i) * grid.cell_volume
+        empty = np.array([(np.cumsum(side) > tail).argmax() for side in (masses, masses[::-1])]) * ~pushed[i]
+        held, ratio = axis.cells - empty.sum(), width / axis.width
+        added = np.ceil(room[i] + max(ratio, 1) * RIM_CELLS + RIM * held) - empty
+        if abs(ratio - 1) > 1e-9:
+            low, high = axis.low - added[0] * axis.width, axis.high + added[1] * axis.width
+            cells = math.ceil((high - low) / width)
+            axis = Axis(low, low + cells * float(width), cells)
+        elif pushed[i].any() or (empty < room[i] / 2).any() or axis.cells > SPARE * (axis.cells + added.sum()):
+            low, high = axis.low - added[0] * axis.width, axis.high + added[1] * axis.width
+            axis = Axis(float(low), float(high), axis.cells + int(added.sum()))
+        axes.append(axis)
+    return Grid(axes)
