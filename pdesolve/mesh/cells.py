@@ -141,7 +141,9 @@ class Cells(Table):
         for i, axis in enumerate(self.grid.axes):
             terms = np.arange(TAPS * axis.cells)
             shares = _combine(self.averages, i, terms // TAPS, np.eye(TAPS)[terms % TAPS], terms, len(terms))[0]
-            shares = np.cumsum([shares[(*cells[:i], TAPS * cells[i] + k, *cells[i + 1 :])] for k in range(TAPS)], axis=0)
+            shares = np.cumsum(
+                [shares[(*cells[:i], TAPS * cells[i] + k, *cells[i + 1 :])] for k in range(TAPS)], axis=0
+            )
             term = (shares[:-1] < rng.random(n) * shares[-1]).sum(axis=0)
             points[:, i] = axis.low + axis.width * (cells[i] + rng.beta(term + 1, TAPS - term))
         return points

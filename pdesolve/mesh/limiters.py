@@ -26,7 +26,9 @@ def bernstein(at: Array) -> Array:
 
 def bernstein_integrals(low: Array, high: Array) -> Array:
     nodes, weights = np.polynomial.legendre.leggauss(3)
-    return np.einsum("npk,p,n->nk", bernstein(low[:, None] + np.outer(high - low, nodes + 1) / 2), weights, high - low) / 2
+    return (
+        np.einsum("npk,p,n->nk", bernstein(low[:, None] + np.outer(high - low, nodes + 1) / 2), weights, high - low) / 2
+    )
 
 
 # From the averages of five cells to the coefficients of their polynomial on the middle one.

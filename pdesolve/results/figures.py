@@ -75,19 +75,26 @@ def snapshot_figure(snapshot: "Snapshot") -> Figure:
     return figure
 
 
+def drawable_times(solution: "Solution") -> list[float]:
+    """The outputs whose density was kept. A stored one is not read."""
+    return [frame.time for frame in solution.frames if frame.kept is not None and np.isfinite(frame.entropy)]
+
+
 def solution_figure(solution: "Solution") -> Figure:
     """The last density, the position's marginal at several outputs, and the means with one deviation about them."""
     from matplotlib import colormaps
 
     dim, times = solution.problem.dim, solution.times
-    shown = [f.snapshot for f in solution.frames if f.snapshot is not None and np.isfinite(f.entropy)]
+    shown = drawable_times(solution)
     figure, (row,) = panels(1, 3 if shown else 1)
     if shown:
-        draw_density(row[0], shown[-1].marginal(*_views(shown[-1].axes)[0]), dim)
-        row[0].set_title(f"t = {shown[-1].time:g}")
+        last = solution.at(shown[-1])
+        draw_density(row[0], last.marginal(*_views(last.axes)[0]), dim)
+        row[0].set_title(f"t = {last.time:g}")
         picks = np.unique(np.linspace(0, len(shown) - 1, 6).round().astype(int))
         for pick, colour in zip(picks, colormaps[COLOUR_MAP](np.linspace(0, 0.85, len(picks))), strict=True):
-            draw_density(row[1], shown[pick].marginal("x1"), dim, color=colour, label=f"t = {shown[pick].time:.3g}")
+            line = solution.at(shown[pick]).marginal("x1")
+            draw_density(row[1], line, dim, color=colour, label=f"t = {line.time:.3g}")
         row[1].legend(frameon=False, fontsize="small")
     for i, axis in enumerate(solution.axes):
         mean, deviation = solution.mean[:, i], np.sqrt(np.maximum(solution.cov[:, i, i], 0))

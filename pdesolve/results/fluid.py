@@ -33,7 +33,9 @@ class Flow(Snapshot):
     """
 
     def __repr__(self) -> str:
-        return f"{super().__repr__()}\n  mean u    {np.array2string(self.mean_velocity, precision=6, suppress_small=True)}"
+        return (
+            f"{super().__repr__()}\n  mean u    {np.array2string(self.mean_velocity, precision=6, suppress_small=True)}"
+        )
 
     @property
     def mean_velocity(self) -> Array:
@@ -179,7 +181,7 @@ class FluidSolution(Solution):
                 f"{table}\ntrajectories cross at t = {self.crossing_time:.4g}: from then on this describes sticky "
                 "particles, not Langevin particles"
             )
-        return table if self.model.pressure else f"{table}\nno trajectories cross up to t = {self.times[-1]:g}"
+        return table if self.model.pressure else f"{table}\nno trajectories cross up to t = {self.problem.times[-1]:g}"
 
     def plot(self) -> "Figure":
         from .fluid_figures import fluid_solution_figure

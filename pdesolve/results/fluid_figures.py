@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..mesh.grid import Axis
-from .figures import draw_density, label, panels, raster, snapshot_figure, solution_figure
+from .figures import draw_density, drawable_times, label, panels, raster, snapshot_figure, solution_figure
 
 if TYPE_CHECKING:
     from .fluid import Flow, FluidSolution
@@ -51,10 +51,11 @@ def flow_figure(flow: "Flow") -> Figure:
 def fluid_solution_figure(solution: "FluidSolution") -> Figure:
     """As for any solution, with the last velocity and the crossing."""
     figure = solution_figure(solution)
-    shown = [frame.snapshot for frame in solution.frames if frame.snapshot is not None and np.isfinite(frame.entropy)]
+    shown = drawable_times(solution)
     moments = figure.axes[2 if shown else 0]
     if shown:
-        draw_velocity(figure.axes[0].twinx() if solution.problem.dim == 1 else figure.axes[0], shown[-1].fluid())
+        panel = figure.axes[0].twinx() if solution.problem.dim == 1 else figure.axes[0]
+        draw_velocity(panel, solution.at(shown[-1]).fluid())
     if solution.crossing_time is not None:
         moments.axvline(solution.crossing_time, color="tab:red", linestyle="--", label="crossing")
         moments.legend(frameon=False, fontsize="small")

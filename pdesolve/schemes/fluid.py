@@ -178,7 +178,7 @@ def _copy(source: Array, target: Array) -> None:
 
 @njit(cache=True)
 def _combine(q: Array, registers: Array, is_last: bool) -> None:
-    """With q₀ = registers[0]: q₅ goes on as q₀ + 0.4 (q₅ − q₀), and q₁₀ ends as q₀ + 0.36 (q₅ − q₀) + 0.6 (q₁₀ − q₀)."""
+    """From q₀, q₅ goes on as q₀ + 0.4 (q₅ − q₀), and q₁₀ ends as q₀ + 0.36 (q₅ − q₀) + 0.6 (q₁₀ − q₀)."""
     start, kept = registers[0], registers[1]
     for j in range(len(q)):
         change = q[j] - start[j]

@@ -62,7 +62,9 @@ def _labels(problem: Problem) -> Labels:
         states = np.array([[x, *np.broadcast_to(sides[:, None], (d, *x.shape))], [part.bulk_velocity(x), *edges]])
         cloud, count = label(counted)
         masses, spacing = density.ravel()[held] * widths.prod(), np.outer(widths, np.ones(len(x)))
-        found.append((states.transpose(0, 3, 1, 2), masses, counted.ravel()[held], clouds + cloud.ravel()[held], spacing))
+        found.append(
+            (states.transpose(0, 3, 1, 2), masses, counted.ravel()[held], clouds + cloud.ravel()[held], spacing)
+        )
         clouds += count
     return Labels(*(np.concatenate(column, axis=-1) for column in zip(*found, strict=True)))
 
@@ -120,7 +122,9 @@ def _first_crossing(problem: Problem, labels: Labels) -> float | None:
     floor = 1e-9 * np.append(sizes, np.minimum(sizes, 1) / max(span, 1))
     clouds, cells = _Clouds(labels), _edges(states[0])  # the true cells, over those that are carried
     while True:
-        solver = LSODA(rates, now, states.ravel(), span, rtol=1e-6, atol=floor, jac=lambda t, y: drags, lband=0, uband=0)
+        solver = LSODA(
+            rates, now, states.ravel(), span, rtol=1e-6, atol=floor, jac=lambda t, y: drags, lband=0, uband=0
+        )
         base = np.linalg.solve(_edges(states[0]), cells)
         while solver.status == "running":
             before, earlier = states, solver.t

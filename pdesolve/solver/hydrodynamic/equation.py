@@ -29,7 +29,7 @@ from .regrid import SHOCK_ALLOWANCE
 
 DEFAULT_ORDER = 5
 SMOOTH_RATE = 3  # the least order at which a smooth flow is taken to converge between two runs
-LEAST_GAIN, MOST_GAIN = 0.25, 2.0  # the difference of two runs over the error of the finer
+LEAST_GAIN, MOST_GAIN = 0.25, 3.0  # the difference of two runs over the error of the finer
 
 
 class Equation:
@@ -88,7 +88,7 @@ class Equation:
             if cut[i] or march.leaks[i].sum() > tol:
                 yield f"the grid loses mass along {name} (see mass): widen that axis, or leave grid out"
             elif march.errors[i] > allowed:
-                yield f"the grid under-resolves {name}, for a W1 error of about {march.errors[i]:.0e}: give it more cells"
+                yield f"the grid under-resolves {name}, for a W1 error near {march.errors[i]:.0e}: give it more cells"
 
     def solution(self, frames: Sequence[Frame]) -> FluidSolution:
         settings = self.settings

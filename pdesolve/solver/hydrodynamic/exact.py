@@ -49,7 +49,9 @@ def gaussian_flow(
         with np.errstate(all="ignore"):
             run = solve_ivp(rates, (0, spans[-1]), start, method, t_eval=spans, rtol=3e-13, atol=floor)
         if not (run.success and (np.abs(run.y) < 1e150).all()):
-            raise AccuracyError("the exact solution blows up, because the potential does not confine: ask for less time")
+            raise AccuracyError(
+                "the exact solution blows up, because the potential does not confine: ask for less time"
+            )
         states = run.y.T
     moments = []
     for time, state in zip(problem.times, states.reshape(-1, 2 * d, d + 1), strict=True):

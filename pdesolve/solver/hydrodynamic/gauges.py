@@ -36,11 +36,12 @@ def read(problem: Problem, grid: Grid, values: Array, order: int) -> Reading:
     error, is_sharp = np.empty(len(scale)), np.empty(len(scale), bool)
     for i, (width, profile) in enumerate(zip(grid.widths / scale, density.profiles, strict=True)):
         fourth = differences(values, i, 4)
+        sharpness = fourth / differences(values, i, 2)
         roughness = fourth if order == 5 else differences(values, i, order - 1)
         if not model.pressure and values.ndim > 1:  # an oblique ridge blurs the marginals only at second order
             roughness = max(differences(profile, 0, order - 1), roughness * min(4 * width, 1))
-        error[i] = ERROR_PER_ROUGHNESS[order] * width * roughness
-        is_sharp[i] = fourth > SHARP * differences(values, i, 2)
+        error[i] = ERROR_PER_ROUGHNESS[order] * width * roughness / (1 + sharpness * (order == 5))
+        is_sharp[i] = sharpness > SHARP
     return Reading(error, is_sharp, scale)
 
 

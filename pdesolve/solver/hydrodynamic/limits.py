@@ -60,7 +60,9 @@ class Limits:
                 f"{model.potential} does not confine it, and {state}. What would work: times up to {now:.3g}, or a "
                 "potential that rises in every direction"
             )
-        collapse = "the ensemble collapses, so that L goes to 0 in some direction, or " * model.preconditioner.interacting
+        collapse = (
+            "the ensemble collapses, so that L goes to 0 in some direction, or " * model.preconditioner.interacting
+        )
         return (
             f"{collapse}the fluid has a shock, a jump or a steep front, where the error falls only at first order, and "
             f"{state}. What would work: times up to {now:.3g}, a tol above {settings.tol:g}, a fixed grid, or "

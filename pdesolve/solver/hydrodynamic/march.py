@@ -26,7 +26,19 @@ FIRST_STEPS = 3
 SEGMENT_WORK = 2e7  # cell updates, so that a run can be stopped and saved every second or so
 MOST_ATTEMPTS = 40
 MOST_ROOM = 48  # cells, beyond half of the box, that are added at a face which keeps leaking
-SAVED = ("time", "steps", "state", "outflow", "leaks", "room", "pushed", "errors", "log_widths", "was_sharp", "is_relaxed")
+SAVED = (
+    "time",
+    "steps",
+    "state",
+    "outflow",
+    "leaks",
+    "room",
+    "pushed",
+    "errors",
+    "log_widths",
+    "was_sharp",
+    "is_relaxed",
+)
 
 
 class March:
@@ -87,7 +99,9 @@ class March:
             state = _with_totals(state, grid, velocity if is_close else totals[1:] / totals[0])
         elif totals[0] < 0.01:
             raise ValueError(f"the start, with mean {self.problem.mean[:d]}, lies outside {grid}: move the grid")
-        elif (np.diff(hull([grid.bounds, *(p.law.support(1e-13) for p in self.problem.parts)])) <= np.diff(grid.bounds)).all():
+        elif (
+            np.diff(hull([grid.bounds, *(p.law.support(1e-13) for p in self.problem.parts)])) <= np.diff(grid.bounds)
+        ).all():
             state /= totals[0]
         else:
             state /= max(totals[0], 1)
@@ -181,7 +195,10 @@ class March:
         return outcome
 
     def checkpoint(self) -> Checkpoint:
-        return {name: getattr(self, name) + 0 for name in SAVED} | {"bounds": self.grid.bounds, **self.reading._asdict()}
+        return {name: getattr(self, name) + 0 for name in SAVED} | {
+            "bounds": self.grid.bounds,
+            **self.reading._asdict(),
+        }
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         for name in SAVED:

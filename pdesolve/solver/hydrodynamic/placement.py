@@ -43,7 +43,9 @@ def _placed(part: Part, grid: Grid) -> Array:
         slab = [(rules[0][0][rows], rules[0][1][rows]), *rules[1:]]
         values = _sampled(part, [nodes.ravel() for nodes, _ in slab])
         for _, weights in slab:  # each sum moves its axis to the end
-            values = np.einsum("cin...,in->c...i", values.reshape(len(values), *weights.shape, *values.shape[2:]), weights)
+            values = np.einsum(
+                "cin...,in->c...i", values.reshape(len(values), *weights.shape, *values.shape[2:]), weights
+            )
         averages[:, rows] = values
     return cells.convert(averages, range(part.dim), cells.TO_CENTRES) / getattr(part.law, "mass", 1.0)
 
