@@ -65,6 +65,7 @@ def _differentiate(
                 around = abs(near) + abs(here - values[o, r + j - 1, i])
                 if not abs(rise - near) <= around + theta:  # a wall within the stencil's reach
                     rise, guess = near, OFF_GRID * near
-                missed = max(abs(values[o, 2 * r + n + j, i] - here - guess) - 4e-15 * abs(here), 0.0)
+                missed = abs(values[o, 2 * r + n + j, i] - here - guess) - 4e-15 * abs(here)
                 slopes[o, j, i] = rise / h if np.isfinite(rise) else 0.0
-                hidden[o, j, i] = min(missed / (theta + around + 1e-300), 1.0) if np.isfinite(missed + rise) else 0.0
+                share = missed / (theta + around + 1e-300)
+                hidden[o, j, i] = min(share, 1.0) if share > 0 else 0.0

@@ -41,6 +41,7 @@ class OverdampedOperator:
         self.undefined = np.flatnonzero(np.isnan(self.landscape.energies))  # flat indices, like `slowed`
         self.slowed = self.undefined[:0]
         self.layouts = staggered.layouts(self.shape, self.half)
+        self._low = np.array([axis.low for axis in axes])
         self._work = np.zeros((2 + 2 * len(axes), staggered.padded_size(self.layouts)))
         # By axis, the drift against it per unit of mobility: (M∇U)_a / M_aa.
         self.pulls = np.tensordot(self.mobility / np.diag(self.mobility)[:, None], self.slopes, 1)
@@ -126,9 +127,12 @@ class OverdampedOperator:
                     faces.append((a, side, layer, np.maximum(-inward, 0) / h**2))
         return faces
 
+    def moments(self, values: Array) -> tuple[Array, Array]:
+        return staggered.moments(values.ravel(), self.layouts, self._low, self.widths)
+
     def profiles(self, values: Array) -> list[Array]:
-        """Per axis, a (3, cells) array: the mass in each slice, that of |values|, and that of their roughness."""
-        sums = [np.empty((3, n)) for n in self.shape]
+        """Per axis, four rows by slice: the mass, its absolute value, the roughness, and that with its sign."""
+        sums = [np.empty((4, n)) for n in self.shape]
         for layout, rows in zip(self.layouts, sums, strict=True):
             staggered.slice_sums(values.ravel(), layout, staggered.stencils(self.half), self._work, rows)
             rows *= self.cell_volume

@@ -216,7 +216,7 @@ def transposed(
 
 @njit(cache=True)
 def slice_sums(values: Array, layout: Indices, weights: Array, work: Array, sums: Array) -> None:
-    """By slice along one axis, the sums of f, of |f| and of its roughness |Δ²ʳf|/4ʳ, in the rows of `sums`."""
+    """By slice along one axis, the sums of f, |f|, |Δ²ʳf|/4ʳ and ±Δ²ʳf/4ʳ, in the rows of `sums`."""
     outer, n, inner, r = layout
     _spread(values, layout, work[0])
     _stencil(work[0], layout, 1, weights, UPWIND, 1 / (abs(weights[UPWIND, r - 1]) * 4.0**r), 0.0, work[1])
@@ -226,9 +226,36 @@ def slice_sums(values: Array, layout: Indices, weights: Array, work: Array, sums
         at = (o * (n + 2 * r) + r) * inner
         f, above, below = work[0, at:], work[1, at:], work[1, at - inner :]
         for j in range(n):
-            signed = size = rough = 0.0
+            total = size = rough = signed = 0.0
             for i in range(np.uint64(j * inner), np.uint64((j + 1) * inner)):
-                signed, size, rough = signed + f[i], size + abs(f[i]), rough + abs(above[i] - below[i])
-            sums[0, j] += signed
+                total, size = total + f[i], size + abs(f[i])
+                rough, signed = rough + abs(above[i] - below[i]), signed + (above[i] - below[i])
+            sums[0, j] += total
             sums[1, j] += size
             sums[2, j] += rough
+            sums[3, j] += signed
+
+
+@njit(cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+def moments(values: Array, layouts: Indices, low: Array, h: Array) -> tuple[Array, Array]:
+    """The mean and covariance of flat centre values, in one pass. Every stage of an ensemble needs them."""
+    d, n = len(h), layouts[-1, 1]
+    sums, at, line = np.zeros((d + 1, d + 1)), np.ones(d + 1), np.empty(3)  # of (1, x) ⊗ (1, x), in cells
+    for o in range(layouts[-1, 0]):
+        row, zeroth, first, second = values[o * n :], 0.0, 0.0, 0.0
+        for j in range(n):
+            x = j - (n - 1) / 2
+            zeroth, first, second = zeroth + row[j], first + x * row[j], second + x * x * row[j]
+        line[0], line[1], line[2] = zeroth, first, second
+        for a in range(d - 1):
+            at[a + 1] = o * n // layouts[a, 2] % layouts[a, 1] - (layouts[a, 1] - 1) / 2
+        for a in range(d + 1):
+            for c in range(a + 1):
+                sums[a, c] += at[a] * at[c] * line[(a == d) + (c == d)]
+    mean, cov = np.empty(d), np.empty((d, d))
+    for a in range(d):
+        mean[a] = low[a] + h[a] * (layouts[a, 1] / 2 + sums[a + 1, 0] / sums[0, 0])
+        for c in range(a + 1):
+            centred = sums[a + 1, c + 1] - sums[a + 1, 0] * sums[c + 1, 0] / sums[0, 0]
+            cov[a, c] = cov[c, a] = h[a] * h[c] * centred / sums[0, 0]
+    return mean, cov

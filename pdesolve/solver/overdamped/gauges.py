@@ -1,4 +1,7 @@
-"""What a state says about its grid: how rough it is, and how much of it presses on the faces of the box."""
+"""What a state says about its grid: how rough it is, and how much of it presses on the faces of the box.
+
+Roughness is ‖Δᵖρ‖₁/2ᵖ along an axis, for the stencil's degree p. The constants were measured against exact solutions.
+"""
 
 from typing import NamedTuple
 
@@ -7,13 +10,18 @@ import numpy as np
 from ...models.arguments import Array
 from ...schemes.overdamped import OverdampedOperator
 
-# L1 errors per unit of roughness: that which is there at any moment, and that added by each cell of travel.
-STANDING_ERROR, TRAVEL_ERROR = 1.0, 0.3
+STANDING_ERROR = 0.2  # the L1 error of a density at rest, per unit of roughness
+HIDDEN_ERROR = 2.0  # and per unit of what the grid misses of the potential, as at a kink
+DRIFT_ERROR = 3.5  # what each cell of travel adds, in standing errors
+FADING = 2.0  # the rate at which noise wipes that out, in units of θM/h²
+BARRIER_ERROR = 0.4  # the error of the mass that crosses a slice, per unit of relative roughness there
+EXCHANGE = 0.1  # of the mass on a barrier's top, what crosses it in a time h²/θM
 
 
 class Reading(NamedTuple):
-    profiles: list[Array]  # per axis and slice: the mass, that of |ρ|, and that of the roughness
-    standing: Array  # by axis, the L1 error of holding this state on this grid
+    profiles: list[Array]  # per axis, `OverdampedOperator.profiles`
+    smooth: Array  # by axis, the standing error that roughness shows
+    standing: Array  # that, and what is hidden in the potential
     pressure: Array  # (axes, 2): the rate at which mass would leave, were the face open
 
 
@@ -23,17 +31,25 @@ def read(operator: OverdampedOperator, values: Array, mobility: Array) -> Readin
     shaped, pressure = values.reshape(operator.shape), np.empty((d, 2))
     for a, side, layer, rates in operator.escapes:
         pressure[a, side] = abs(np.vdot(rates, shaped[layer])) * volume * mobility[a, a]
-    return Reading(profiles, STANDING_ERROR * np.array([p[2].sum() for p in profiles]) + hidden, pressure)
+    smooth = STANDING_ERROR * np.array([profile[2].sum() for profile in profiles])
+    return Reading(profiles, smooth, smooth + HIDDEN_ERROR * hidden, pressure)
 
 
-def travel_errors(before: Reading, after: Reading) -> Array:
-    """By axis, the error of a step: the mass that crossed each slice, times the relative roughness there.
+def travel_errors(before: Reading, after: Reading, exposure: Array, share: float) -> tuple[Array, Array]:
+    """By axis, a step's errors from drift, which fade, and from barriers, which stay.
 
-    Under drift this is the roughness times the cells travelled. It also sees a barrier that holds next to no mass and
-    is crossed by much, where a coarse grid gives wrong rates and weights while the density looks smooth.
+    A barrier holds next to no mass and is crossed by much. A coarse grid gives it wrong rates and weights while the
+    density looks smooth, so its roughness is taken relative to its own mass. The signs cancel that of a kink, and that
+    of a bump in motion, and the square remains where the barrier is not resolved at all.
+
+    Wells that are in balance exchange mass without a net flow, and a coarse grid would shift that balance. The step is
+    charged its `share` of what a slice may have let through in `exposure`, the time so far in units of h²/θM.
     """
-    errors = []
-    for old, new in zip(before.profiles, after.profiles, strict=True):
-        crossed = np.abs(np.cumsum(new[0] - old[0]))
-        errors.append(crossed @ (new[2] / (new[1] + new[2] + 1e-300)))
-    return TRAVEL_ERROR * np.array(errors)
+    errors = np.empty((2, len(after.profiles)))
+    for a, (old, (mass, size, rough, signed)) in enumerate(zip(before.profiles, after.profiles, strict=True)):
+        crossed = np.abs(np.cumsum(mass - old[0]))
+        below = np.cumsum(size)
+        exchanged = np.minimum(np.minimum(below, below[-1] - below), EXCHANGE * exposure[a] * size)
+        weights = np.maximum(crossed, share * exchanged) / (size + rough + 1e-300)
+        errors[:, a] = crossed.sum(), abs(weights @ signed) + weights @ (rough * rough / (size + rough + 1e-300))
+    return DRIFT_ERROR * errors[0] * after.smooth, BARRIER_ERROR * errors[1]

@@ -14,8 +14,9 @@ from ..settings import Settings
 COPIES = {1: 30, 2: 32, 3: 42}  # of the grid, with the operator's fields and an explicit step's stages
 STRAINED_CELLS = {1: 20_000, 2: 60_000, 3: 1_500_000}  # more than any smooth density of moderate aspect needs
 STRAINED_STEPS = 3000  # since the last output
-STRAINED_WORK = 1.5e9  # cell updates: about half a minute on one core
+STRAINED_WORK = 1e9  # cell updates: about half a minute on one core
 UPDATE_OVERHEAD = 1000  # the fixed cost of an update of all cells, in cell updates
+MOST_FORESEEN = 1000  # steps; after that many, implicit ones may take over
 LEAST_UPDATES = 100  # that a grid will be used for
 
 
@@ -44,8 +45,9 @@ class Limits:
         self.is_strained = fine or (self.settings.dt is None and steps > STRAINED_STEPS)
         if now + dt == now:
             raise self.failure(grid, now, "its steps are lost in round-off")
-        if self.is_strained:
-            self._check_work(grid, now, 0)
+        if self.is_strained:  # hardship that has lasted for some time is expected to last for a part of that again
+            lasting = min(self.problem.times[-1] - now, (now - self.problem.start.time) / 4)
+            self._check_work(grid, now, 10 * grid.size * min(lasting / dt, MOST_FORESEEN))
 
     def _check_work(self, grid: Grid, now: float, ahead: float) -> None:
         patience = self.settings.patience

@@ -23,20 +23,21 @@ from ..budget import Errors
 from ..equation import Checkpoint
 from ..settings import Settings
 from . import regrid
-from .gauges import STANDING_ERROR, Reading, read, travel_errors
+from .gauges import FADING, STANDING_ERROR, Reading, read, travel_errors
 from .limits import Limits
 from .opening import first_bounds, place, plan_opening
 from .stepper import Pace, Stepper, mobility
 
 # Parts of the tolerance. The first three are spread over the run, and the others are spent once.
-TIME_SHARE, TRAVEL_SHARE, LEAK_SHARE, STANDING_SHARE, SETTLED_SHARE = 0.3, 0.3, 0.1, 0.35, 0.35
-LEAST_SHARE = 2e-3  # of a spread part, for one step; a run of more steps leans on old errors fading, and is checked
+TIME_SHARE, BARRIER_SHARE, LEAK_SHARE, STANDING_SHARE, SETTLED_SHARE = 0.3, 0.4, 0.15, 0.6, 0.4
+LEAST_SHARE = 4e-3  # of a spread part, for one step; a run of more steps leans on old errors fading, and is checked
 SLOWED_SHARE = 0.02  # of the tolerance: the mass whose drift may be slowed
 LEAST_PECLET = 4.0  # a drift is not slowed below this many times the diffusion across a cell
 MOST_STEPS = 256  # in a segment
 LOOK_EVERY = 8  # explicit steps between looks at whether the grid is wasteful, or the density has settled
+NEW_GRID_COST = 50  # in updates of its cells
 MOST_FAILURES = 200  # grids in a row on which no step succeeds
-PLAIN_STATE = ("time", "steps", "standing", "skipped", "went_implicit")
+PLAIN_STATE = ("time", "steps", "standing", "drifted", "skipped", "went_implicit")
 
 
 class March:
@@ -48,15 +49,16 @@ class March:
         self.opening = plan_opening(problem)
         self.pace = Pace(self.opening.time_scale * (0.01 if self.opening.sharp_for else 3 * tol**0.25))
         self.table: Table | None = None
+        self._unit = np.zeros(self.dim), np.eye(self.dim)
         self.errors = Errors(0.0, np.zeros(self.dim), np.zeros((self.dim, 2)))
-        self.standing = np.zeros(self.dim)
+        self.standing, self.drifted = np.zeros((2, self.dim))  # errors by axis that do not add up
         self.skipped = 0.0  # the distance from equilibrium at which the run went straight to it
         self.steps, self.went_implicit = 0, False
         self.leak_tol = LEAK_SHARE * tol / (2 * self.dim) * (0.1 if self.model.preconditioner.interacting else 1)
 
     @property
     def estimate(self) -> float:
-        return self.errors.total + float(self.standing.sum()) + self.skipped
+        return self.errors.total + float((self.standing + self.drifted).sum()) + self.skipped
 
     @property
     def is_bound(self) -> bool:
@@ -134,9 +136,9 @@ class March:
 
     def _stepper(self, table: Table, may_slow: bool) -> Stepper:
         model, grid = self.model, table.grid
-        M = mobility(model.preconditioner, grid, table.values)
+        M = mobility(model.preconditioner, *(table.moments if model.preconditioner.interacting else self._unit))
         operator = OverdampedOperator(model.potential, model.temperature, grid.axes, M, self.settings.order)
-        self.limits.count(30 * grid.size)
+        self.limits.count(NEW_GRID_COST * grid.size)
         least = LEAST_PECLET * model.temperature * float(M.diagonal() @ grid.widths**-2)
         if may_slow and operator.crossings.max() > 1.5 * least:
             speeds = operator.crossings.ravel()
@@ -173,23 +175,27 @@ class March:
             looks = count % LOOK_EVERY == 0 or self.pace.stiff
             if self.settings.is_automatic and (looks or count == 1) and self._settle(stepper, values, until):
                 return
-            dt, result, error = self._take_step(stepper, values, until, 0.2 * moves * before.standing.sum())
+            dt, result, error = self._take_step(stepper, values, until, 0.5 * moves * before.standing.sum())
             after, share = read(operator, result, stepper.mobility), self._share(dt)
-            travel, leaks = travel_errors(before, after), dt * after.pressure
-            excess = np.maximum(after.standing / STANDING_SHARE, travel / (TRAVEL_SHARE * share)) * self.dim / self.tol
+            diffusion = self.model.temperature * stepper.mobility.diagonal() / grid.widths**2
+            exposure, leaks = diffusion * (self.time + dt - self.problem.start.time), dt * after.pressure
+            drift, barrier = travel_errors(before, after, exposure, share)
+            faded = -np.expm1(-FADING * diffusion * dt)
+            level = after.standing + drift / (FADING * diffusion * dt + share)
+            excess = np.maximum(level / STANDING_SHARE, barrier / (BARRIER_SHARE * share)) * self.dim / self.tol
             self._check_defined(operator, result, after)
             rough, pressed = excess > 1, leaks > self.leak_tol * share
             fails = moves and bool(rough.any() or pressed.any())
             if not fails:
                 is_judged = self.time >= self.problem.start.time + self.opening.sharp_for
-                self.errors = self.errors.plus(Errors(error, travel * is_judged, leaks))
+                self.errors = self.errors.plus(Errors(error, barrier * is_judged, leaks))
+                self.drifted = (1 - faded) * self.drifted + is_judged * drift / (1 + FADING * diffusion * dt)
                 self.time = until if dt == until - self.time else self.time + dt
                 self.table, self.standing = Table(grid, result.reshape(grid.shape)), after.standing
                 values, before = result, after
                 stepper.moved_to(values)
                 on_time(self.time)
             if fails or (moves and (looks or self.time == until) and self._is_wasteful(after, excess, count, until)):
-                diffusion = self.model.temperature * stepper.mobility.diagonal() / grid.widths**2
                 least = 0.3 * self.leak_tol * share / dt / (diffusion + 0.3 / max(dt, stepper.stable))
                 was, now = regrid.extent(grid, first, least), regrid.extent(grid, before, least)
                 factors = regrid.coarsening(after.standing, excess, order)

@@ -6,10 +6,10 @@ from ...mesh.grid import Axis, Grid
 from ...models.arguments import Array
 from ...schemes.roughness import cells_per_deviation
 from ..forecast import OUTWARD
-from .gauges import Reading
+from .gauges import STANDING_ERROR, Reading
 
 # Each of these trades cells that turn out not to be needed against changes of grid. They are by dimension.
-MARGIN = {1: 0.5, 2: 0.17, 3: 0.1}  # of the mass's extent, ahead of the face that advances fastest
+MARGIN = {1: 0.4, 2: 0.14, 3: 0.09}  # of the mass's extent, ahead of the face that advances fastest
 HEADROOM = {1: 0.75, 2: 0.87, 3: 0.92}  # on the cells of an axis that has proved too coarse
 AIM = 0.4  # the part of the allowed error that cells are chosen for
 MOST_REFINEMENT, MOST_COARSENING = 0.4, 2.0
@@ -18,11 +18,11 @@ WASTEFUL = 1.3  # the coarsening that is worth a new grid
 
 def coarsening(standing: Array, excess: Array, order: int) -> Array:
     """By axis, the factor on the cells' width that takes an error of `excess` times the allowed one to the aim."""
-    degree, level = order + order % 2, np.clip(standing, 1e-15, 0.03)
+    degree, level = order + order % 2, np.clip(standing / STANDING_ERROR, 1e-15, 0.03)
     wanted = np.minimum(level * AIM / np.maximum(excess, 1e-15), 0.1)
     now, then = cells_per_deviation(np.array([level, wanted]), degree)
     factor = (now / then) ** (degree / order)
-    return np.clip(np.where(factor > 1, factor**0.8, factor), MOST_REFINEMENT, MOST_COARSENING)
+    return np.clip(np.where(factor > 1, factor**0.9, factor), MOST_REFINEMENT, MOST_COARSENING)
 
 
 def extent(grid: Grid, reading: Reading, least: Array) -> Array:
@@ -39,6 +39,8 @@ def next_grid(grid: Grid, was: Array, now: Array, pressed: Array, factors: Array
     d, lengths = len(now), np.diff(now)
     advance = np.maximum(OUTWARD * (now - was), 0) / lengths
     ahead = np.where(pressed, 1.0, advance / max(advance.max(), MARGIN[d] / 2))
+    spare = np.minimum(OUTWARD * (grid.bounds - now) / (MARGIN[d] * lengths), 0.7)
+    ahead = np.maximum(ahead, spare * (OUTWARD * (now - was) >= 0))  # a face is not drawn in on mass that stands
     bounds = np.where(pressed, grid.bounds, now) + OUTWARD * (MARGIN[d] * ahead * lengths + grid.widths[:, None] / 2)
     return covering(bounds, grid.widths * np.where(rough, np.minimum(factors, 1) * HEADROOM[d], factors))
 

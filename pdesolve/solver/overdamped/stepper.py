@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.lapack import dpotrf
 
 from ...mesh import memory
 from ...mesh.grid import Grid
-from ...mesh.table import Table
 from ...models.arguments import Array
 from ...models.preconditioners import Preconditioner
 from ...schemes.overdamped import OverdampedOperator
@@ -17,9 +17,10 @@ from ...schemes.stepping import NotConverged, Solve, explicit_step, factorise, i
 
 IMPLICIT_COST = {1: 8, 2: 80, 3: 250}  # by dimension: the explicit steps that cost as much as an implicit one
 FIRST_WAIT = 3  # implicit steps' worth of explicit ones at their stability limit, before an implicit one is tried
-ITERATION_SHARE = 0.02  # of a step's allowed error, for each stage's iteration
+ITERATION_SHARE = 0.03  # of a step's allowed error, for each stage's iteration
 REFACTOR_BEYOND = {1: 1.05, 2: 2.0, 3: 4.0}  # the change of dt·M at which a new factorisation is worth its cost
 FILL = {1: 60, 2: 250, 3: 2500}  # floats per cell in a factorisation, on a usual grid
+EXPLICIT_GAIN, IMPLICIT_GAIN = 7.0, 2.0  # from the methods' error constants, with a margin
 MOST_GROWTH = 4.0
 
 
@@ -33,12 +34,10 @@ class Pace:
     wait: int = FIRST_WAIT
 
 
-def mobility(preconditioner: Preconditioner, grid: Grid, values: Array) -> Array:
-    d = len(grid.shape)
-    mean, cov = Table(grid, values).moments if preconditioner.interacting else (np.zeros(d), np.eye(d))
+def mobility(preconditioner: Preconditioner, mean: Array, cov: Array) -> Array:
     if preconditioner.is_covariance:
         return cov
-    if not (np.isfinite(cov).all() and np.linalg.eigvalsh(cov)[0] > 0):
+    if dpotrf(cov)[1] or not math.isfinite(cov[0, 0]):
         raise NotConverged  # a trial step has gone astray, and the user's function need not hear of it
     L = preconditioner(mean, cov)
     return L @ L.T
@@ -70,7 +69,9 @@ class Stepper:
 
     def rate(self, time: float, values: Array) -> Array:
         self.count(self.operator.size)
-        M = mobility(self.preconditioner, self.grid, values) if self.preconditioner.interacting else self.mobility
+        M = self.mobility
+        if self.preconditioner.interacting:
+            M = mobility(self.preconditioner, *self.operator.moments(values))
         change = self.operator.apply(values, M)
         if self.losses is not None:
             change -= M.diagonal() @ self.losses.reshape(self.dim, -1) * values
@@ -79,7 +80,7 @@ class Stepper:
     def moved_to(self, values: Array) -> None:
         """Take note of an accepted state."""
         if self.preconditioner.interacting:
-            self.mobility = mobility(self.preconditioner, self.grid, values)
+            self.mobility = mobility(self.preconditioner, *self.operator.moments(values))
             self.stable = stable_step(*self.operator.rates(self.mobility))
 
     @property
@@ -99,10 +100,10 @@ class Stepper:
     def adapt(self, dt: float, excess: float) -> None:
         """After a step of `dt` whose error was `excess` times that allowed."""
         pace = self.pace
-        factor = min(max(0.85 / max(excess, 1e-12) ** 0.3, 0.2), MOST_GROWTH) if math.isfinite(excess) else 0.2
+        factor = min(max(0.85 / max(excess, 1e-12) ** 0.25, 0.2), MOST_GROWTH) if math.isfinite(excess) else 0.2
         # A step that was cut short says little about a longer one.
         pace.dt = dt * factor if factor < 1 else max(dt * factor, pace.dt * (dt <= self.stable))
-        pace.waited += pace.dt > 1.5 * self.stable
+        pace.waited += bool(pace.dt > 1.5 * self.stable)
 
     def attempt(self, values: Array, dt: float, allowed: float) -> tuple[Array, float]:
         """The state after `dt`, and its error, which is infinite or NaN if the step failed."""
@@ -117,7 +118,9 @@ class Stepper:
         except NotConverged:
             self._solver = None
             return values, math.inf
-        return result, self.norm(error)
+        # Of a mode that changes by z, the embedded step misses by some z⁴ and the step itself by some z⁵.
+        size, gain = self.norm(error), EXPLICIT_GAIN if dt <= self.stable else IMPLICIT_GAIN
+        return result, size * min(max(gain * (size / (self.norm(result - values) + 1e-300)) ** (1 / 3), 0.05), 1)
 
     def _solve(self, dt: float) -> Solve:
         """On a line the matrix is the operator's own. Otherwise it is of order 2, and the iteration does the rest."""
@@ -132,6 +135,7 @@ class Stepper:
         if self._solver is None or abs(math.log(scaled / self._solver[0])) > beyond:
             what = f"an implicit step on {'×'.join(map(str, operator.shape))} cells"
             memory.require(FILL[self.dim] * operator.size, what, "leave dt out, or give a shorter one")
+            self.count(FILL[self.dim] * operator.size)
             self._solver = scaled, factorise(self._matrix[1], scaled)
         solve = self._solver[1]
 
