@@ -17,8 +17,10 @@ from .march import March
 from .outlines import outline_start
 from .placement import tabulate_start
 
-DEFAULT_ORDER = 25  # a wider stencil needs fewer cells, and costs more for each
-HIGHEST_ORDER = 63
+DEFAULT_ORDER = (
+    63  # a wider stencil needs fewer cells, at little more cost for each, and rings further at a sharp start
+)
+HIGHEST_ORDER = 127
 # The difference of two runs over the finer one's error. It is 7 if errors go as the local tolerance, as a kink's do.
 SMOOTH_RATIO, KINKED_RATIO = 4.0, 5.0
 INTERACTING_SHARE = 0.6  # of tol, which leaves an ensemble room to amplify its errors

@@ -35,7 +35,7 @@ SPACE_OVERBOOKING, LEAK_OVERBOOKING = 4.0, 3.0
 NEGLIGIBLE = 0.1  # of the budget: the mass of the cells that a pass may leave in place
 TAIL = 0.3  # of what a face may leak: the mass that may lie beyond it
 
-KINK_SHARE = 0.5  # of tol, for the error across kinks, which does not add up from step to step
+KINK_SHARE = 0.35  # of tol, for the error across kinks, which does not add up from step to step
 KINK_ROUGHNESS, KINK_ROUGHNESS_ELSEWHERE = 2.0, 0.1  # of tol: on an axis with a kink, and on those that it roughens
 
 PLAIN_STATE = ("time", "dt", "outflow", "segments", "sharp_for", "amplified", "exposure", "kinked", "widest")
