@@ -24,7 +24,7 @@ from ..settings import Settings
 from .crossing import crossing_time
 from .gauges import deviations, wasserstein
 from .limits import Limits
-from .march import March
+from .march import March, first_tolerance
 from .regrid import SHOCK_ALLOWANCE
 
 DEFAULT_ORDER = 5
@@ -36,7 +36,7 @@ class Equation:
     def __init__(self, problem: Problem, settings: Settings) -> None:
         check_density(problem.parts)
         self.problem, self.settings, self.effort = problem, settings, Effort()
-        self.limits, self.first_tol = Limits(problem, settings, self.effort), min(settings.tol, 0.03)
+        self.limits, self.first_tol = Limits(problem, settings, self.effort), first_tolerance(settings)
 
     @staticmethod
     def check_order(order: Any) -> int:
@@ -56,12 +56,13 @@ class Equation:
         return self.settings.tol * (SHOCK_ALLOWANCE if march.is_relaxed else 1)
 
     def error(self, march: March, check: March) -> float:
-        """Richardson's estimate, from how much wider the cells of `check` have been."""
+        """Richardson's estimate, from how much wider the cells of `check` have been, and are."""
         density = march.density
-        difference = (wasserstein(density, check.density) / deviations(self.problem, density)).max()
+        difference = (wasserstein(density, check.density) / deviations(self.problem, density))
         log_ratio = (check.log_widths - march.log_widths) / (march.time - self.problem.start.time)
+        log_ratio = (log_ratio + np.log(check.grid.widths / march.grid.widths)) / 2
         rate = 1 if march.was_sharp else min(SMOOTH_RATE, self.settings.order)
-        return float(difference / min(max(math.expm1(rate * log_ratio), LEAST_GAIN), MOST_GAIN))
+        return float((difference / np.clip(np.expm1(rate * log_ratio), LEAST_GAIN, MOST_GAIN)).max())
 
     def start_frame(self, recorder: Recorder) -> Frame:
         march = self.begin(self.first_tol)

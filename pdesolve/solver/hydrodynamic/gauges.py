@@ -12,6 +12,7 @@ from ...models.problem import Problem
 # By order, the W1 error over h ‖Δ^(order − 1) ρ‖₁. One factor fits a Gaussian that moves by a few deviations, where
 # this falls with the order, and a point mass, where it is of first order.
 ERROR_PER_ROUGHNESS = {1: 0.5, 3: 0.15, 5: 0.1}
+ROUGHEST = 4.0  # a point mass in one cell is rougher than one in three, but no further from the truth
 LEAST_SCALE = 0.1  # of the start's deviation: how far the unit follows a narrowing law whose width feeds back on it
 
 
@@ -36,12 +37,11 @@ def read(problem: Problem, grid: Grid, values: Array, order: int) -> Reading:
     error, is_sharp = np.empty(len(scale)), np.empty(len(scale), bool)
     for i, (width, profile) in enumerate(zip(grid.widths / scale, density.profiles, strict=True)):
         fourth = differences(values, i, 4)
-        sharpness = fourth / differences(values, i, 2)
         roughness = fourth if order == 5 else differences(values, i, order - 1)
         if not model.pressure and values.ndim > 1:  # an oblique ridge blurs the marginals only at second order
             roughness = max(differences(profile, 0, order - 1), roughness * min(4 * width, 1))
-        error[i] = ERROR_PER_ROUGHNESS[order] * width * roughness / (1 + sharpness * (order == 5))
-        is_sharp[i] = sharpness > SHARP
+        error[i] = ERROR_PER_ROUGHNESS[order] * width * min(roughness, ROUGHEST)
+        is_sharp[i] = fourth > SHARP * differences(values, i, 2)
     return Reading(error, is_sharp, scale)
 
 

@@ -22,6 +22,7 @@ from .placement import place, tabulated
 
 TAIL = 1e-4  # of the local tolerance: the mass that may lie beyond a face, or leave through one in a step
 FIXED_VACUUM = 1e-14  # the mass of all the cells of a fixed grid that count as empty
+LOOSEST_TOL = 0.03  # a second run that is coarser still would say nothing
 FIRST_STEPS = 3
 SEGMENT_WORK = 2e7  # cell updates, so that a run can be stopped and saved every second or so
 MOST_ATTEMPTS = 40
@@ -41,6 +42,10 @@ SAVED = (
 )
 
 
+def first_tolerance(settings: Settings) -> float:
+    return min(settings.tol, LOOSEST_TOL)
+
+
 class March:
     """The state of one run at the local tolerance `tol`.
 
@@ -56,7 +61,8 @@ class March:
         self.problem, self.settings, self.tol, self.limits, self.crossing = problem, settings, tol, limits, crossing
         self.time, self.steps, self.outflow, d = problem.start.time, FIRST_STEPS, 0.0, problem.dim
         self.leaks, self.room, self.pushed = np.zeros((d, 2)), np.zeros((d, 2)), np.zeros((d, 2), bool)
-        self.log_widths = 0.0  # the integral over time of the cells' mean log width
+        self.resolution = regrid.Resolution(tol, first_tolerance(settings), settings.order)
+        self.log_widths = np.zeros(d)  # their integral over time
         self.is_relaxed = False  # whether a shock has raised the default tolerance
         self.scheme: FluidScheme | None = None
         self._open()
@@ -113,8 +119,8 @@ class March:
 
     def _wanted(self, grid: Grid, reading: Reading) -> Array:
         if not (self.is_relaxed or self.settings.has_tol):
-            self.is_relaxed = regrid.is_shocked(grid, reading, self.tol, self.settings.order)
-        return regrid.wanted_widths(grid, reading, self.tol, self.settings.order, self.is_relaxed)
+            self.is_relaxed = self.resolution.is_shocked(grid, reading)
+        return self.resolution.widths(grid, reading, self.is_relaxed)
 
     def step(self, until: float, on_time: Callable[[float], None]) -> None:
         if not self.settings.has_tol and self.crossing is not None and self.crossing <= until:
@@ -126,7 +132,7 @@ class March:
             raise AccuracyError(self.limits.diagnosis(self.grid, self.time, 0.0)) from None
         elapsed = outcome.run.elapsed
         self.time = until if elapsed == until - self.time else self.time + elapsed
-        self.log_widths += elapsed * float(np.log(self.grid.widths).mean())
+        self.log_widths += elapsed * np.log(self.grid.widths)
         self.errors = np.maximum(self.errors, self.reading.error)
         self.was_sharp |= bool(self.reading.is_sharp.any())
         on_time(self.time)

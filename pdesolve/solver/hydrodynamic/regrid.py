@@ -1,13 +1,13 @@
 """The grid that follows the fluid: how wide its cells are, and where its box ends."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
 from ...mesh.grid import Axis, Grid
 from ...mesh.projection import line_sums
 from ...models.arguments import Array
-from ..settings import DEFAULT_TOL
 from .gauges import Reading
 
 AIM = 0.4  # of the local tolerance, for a new grid
@@ -23,26 +23,37 @@ RIM_CELLS, RIM = 3, 0.04  # empty cells beyond the support, and as a part of it
 SPARE = 1.25  # by which a box may be too long before it is cut
 
 
-def _factors(reading: Reading, tol: float, order: int) -> Array:
-    """By how much the cells may be wider. At a jump the error falls as h², and at a point mass as h."""
-    return (AIM * tol / np.maximum(reading.error, 1e-300)) ** (1 / np.where(reading.is_sharp, min(order, 2), order))
+@dataclass(frozen=True)
+class Resolution:
+    """The cells for the local tolerance `tol`, in a run of `order` whose first march has `first_tol`."""
 
+    tol: float
+    first_tol: float
+    order: int
 
-def is_shocked(grid: Grid, reading: Reading, tol: float, order: int) -> bool:
-    """Whether there is a discontinuity that the default tolerance cannot be afforded for."""
-    needed = np.minimum(_factors(reading, tol, order), 1)
-    too_many = grid.size / needed.prod() > AFFORDABLE_CELLS[len(needed)]
-    too_fine = reading.scale > AFFORDABLE_PER_DEVIATION * needed * grid.widths
-    return bool((reading.is_sharp & (needed < 1) & (too_many | too_fine)).any())
+    def _factors(self, reading: Reading, allowance: float = 1.0) -> Array:
+        """By how much the cells may be wider. At a jump the error falls as h², and at a point mass as h.
 
+        At so low an order the driver's ratio between marches would cost too much, so there its root is taken.
+        """
+        order = np.where(reading.is_sharp, min(self.order, 2), self.order)
+        tol = np.where(order <= 2, math.sqrt(self.tol * self.first_tol), self.tol)
+        return (AIM * allowance * tol / np.maximum(reading.error, 1e-300)) ** (1 / order)
 
-def wanted_widths(grid: Grid, reading: Reading, tol: float, order: int, is_relaxed: bool) -> Array:
-    widths = grid.widths * _factors(reading, tol, order)
-    if is_relaxed:
-        modest = reading.scale / SHOCK_CELLS[len(widths)] * (tol / DEFAULT_TOL) ** (1 / 3)
-        widths = np.minimum(np.maximum(widths, modest), grid.widths * _factors(reading, SHOCK_ALLOWANCE * tol, order))
-    finest = 1e-11 * np.abs(grid.bounds).max(axis=1)  # beyond this the centres are lost in round-off
-    return np.maximum(np.minimum(widths, 0.7 * reading.scale), finest)
+    def is_shocked(self, grid: Grid, reading: Reading) -> bool:
+        """Whether there is a discontinuity that the default tolerance cannot be afforded for."""
+        needed = np.minimum(self._factors(reading), 1)
+        too_many = grid.size / needed.prod() > AFFORDABLE_CELLS[len(needed)]
+        too_fine = reading.scale > AFFORDABLE_PER_DEVIATION * needed * grid.widths
+        return bool((reading.is_sharp & (needed < 1) & (too_many | too_fine)).any())
+
+    def widths(self, grid: Grid, reading: Reading, is_relaxed: bool) -> Array:
+        widths = grid.widths * self._factors(reading)
+        if is_relaxed:
+            modest = reading.scale / SHOCK_CELLS[len(widths)] * (self.tol / self.first_tol) ** (1 / 3)
+            widths = np.minimum(np.maximum(widths, modest), grid.widths * self._factors(reading, SHOCK_ALLOWANCE))
+        finest = 1e-11 * np.abs(grid.bounds).max(axis=1)  # beyond this the centres are lost in round-off
+        return np.maximum(np.minimum(widths, 0.7 * reading.scale), finest)
 
 
 def band(reading: Reading) -> Array:
