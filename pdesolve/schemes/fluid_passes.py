@@ -64,6 +64,9 @@ def _minmod(a: Any, b: Any) -> Any:
 def _monotone(value: Any, v: Any) -> Any:
     """`value`, for the face after v[2], within the MP bounds of Suresh and Huynh (1997) with α = 2."""
     half, back, ahead = splat(0.5), v[2] - v[1], v[3] - v[2]
+    change, zero = value - v[2], splat(0.0)
+    if not exceeds(smaller(smaller(change * (ahead - change), change * (back + back - change)), zero), zero):
+        return value  # within the bounds of monotone data, as nearly all are
     middle = v[2] + half * (ahead - _minmod(ahead - back, v[4] - v[3] - ahead))
     curved = v[2] + half * back + splat(4 / 3) * _minmod(ahead - back, back - (v[1] - v[0]))
     upwind = v[2] + back + back
@@ -74,7 +77,7 @@ def _monotone(value: Any, v: Any) -> Any:
 
 @_inner
 def _at_face(v: Any, w: Any) -> Any:
-    return _monotone(w[0] * v[0] + w[1] * v[1] + w[2] * v[2] + w[3] * v[3] + w[4] * v[4], v)
+    return w[0] * v[0] + w[1] * v[1] + w[2] * v[2] + w[3] * v[3] + w[4] * v[4]
 
 
 @_inner
@@ -128,19 +131,19 @@ def _fluxes(f: Fluid, begin: int, end: int) -> None:
                     continue
                 rho = _five(density, at, step)
                 a = _carried(rho, _five(normal, k * cells + at, step), against)
-                unclipped = a[2] if is_plain else _at_face(a, w)
+                unclipped = a[2] if is_plain else _monotone(_at_face(a, w), a)
                 size = smaller(larger(sign * unclipped, zero), splat(3.0) * sign * a[2])
                 mass, pushed = share * sign * size, zero
                 store(flux, row + j, load(flux, row + j) + mass)
                 if sound > 0:
-                    pushed = rho[2] if is_plain else _at_face(rho, w)
+                    pushed = rho[2] if is_plain else _monotone(_at_face(rho, w), rho)
                     pushed = share * smaller(larger(pushed, zero), splat(2 / sound) * size)
+                inverse = sign / larger(sign * unclipped, tiny)
                 for i in range(d):
                     u, to = _five(velocity, i * cells + at, step), row + (i + 1) * cells + j
                     carried = u[2]
                     if not is_plain:
-                        excess = sign * _at_face(_carried(a, u, u[2]), w) / larger(sign * unclipped, tiny)
-                        carried = _monotone(u[2] + excess, u)
+                        carried = _monotone(u[2] + _at_face(_carried(a, u, u[2]), w) * inverse, u)
                     store(flux, to, load(flux, to) + mass * carried + splat(f.pressure * L[k, i]) * pushed)
 
 

@@ -7,7 +7,8 @@ trajectory of one enters a cell of another.
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,7 +21,8 @@ from ...models.starts import Part
 COUNTED = 1e-3  # of the peak density: further out, a potential that is not convex folds the tails ever earlier
 LABELS = {1: 600, 2: 48, 3: 16}  # per axis, by dimension: how nearly the outermost reach that level, against time
 TAIL = 1e-5  # the mass beyond the labels, which an ensemble's L misses
-RESCALE_BEYOND = 1e3  # the stretch or squeeze of a cell at which it is replaced by a new one
+STIFF = 50.0  # κ times the duration, from which an implicit method is the faster
+RENEW_BEYOND = 1e3  # the stretch or squeeze of a cell at which it is replaced by a new one
 INSIDE, APART = 0.5, 0.75  # in cells from a cell's centre
 
 
@@ -36,11 +38,11 @@ def crossing_time(problem: Problem) -> float | None:
     """The first crossing up to the last output, among trajectories that start where ρ is above 1e-3 of its peak."""
     if problem.model.pressure:
         return None
-    labels = _labels(problem)
+    labels, span = _labels(problem), float(problem.times[-1] - problem.start.time)
     if _starts_crossed(problem, labels):
         return problem.start.time
     with np.errstate(all="ignore"):
-        elapsed = _first_crossing(problem, labels)
+        elapsed = _first_crossing(problem, labels, span) if span else None
     return None if elapsed is None else problem.start.time + elapsed
 
 
@@ -101,7 +103,8 @@ def _rates(problem: Problem, labels: Labels) -> Callable[[float, Array], Array]:
         # The force across each edge is a difference over half a label's cell, which sees a kink too.
         scale = 4 * np.abs(x[:, 1:] / labels.spacing[:, None]).max(axis=0) + 1e-300
         points = x[:, :1] + np.concatenate([0 * x[:, :1], x[:, 1:] / scale, -x[:, 1:] / scale], axis=1)
-        gradient = np.nan_to_num(model.potential.gradient(*points, scale=spread), posinf=0, neginf=0)
+        gradient = model.potential.gradient(*points, scale=spread)
+        gradient[~np.isfinite(gradient)] = 0
         gradient[:, 1 : d + 1] -= gradient[:, d + 1 :]
         gradient[:, 1 : d + 1] *= scale / 2
         u = u.reshape(d, -1)
@@ -110,45 +113,47 @@ def _rates(problem: Problem, labels: Labels) -> Callable[[float, Array], Array]:
     return rates
 
 
-def _first_crossing(problem: Problem, labels: Labels) -> float | None:
-    from scipy.integrate import LSODA
+def _integrator(problem: Problem, labels: Labels, span: float) -> Callable[[float, Array], Any]:
+    """What makes one of SciPy's ODE solvers, from a time and the flat states."""
+    from scipy.integrate import LSODA, RK45
 
-    span, states, now = float(problem.times[-1] - problem.start.time), labels.states, 0.0
-    if not span:
-        return None
-    rates, shape, counted = _rates(problem, labels), states.shape, labels.counted
-    drags = np.repeat([[0.0, -problem.model.drag]], states[0].size, axis=1)  # all of the Jacobian that can be stiff
-    sizes = np.broadcast_to(labels.spacing[:, None], shape[1:])
+    sizes = np.broadcast_to(labels.spacing[:, None], labels.states.shape[1:])
     floor = 1e-9 * np.append(sizes, np.minimum(sizes, 1) / max(span, 1))
-    clouds, cells = _Clouds(labels), _edges(states[0])  # the true cells, over those that are carried
-    while True:
-        solver = LSODA(
-            rates, now, states.ravel(), span, rtol=1e-6, atol=floor, jac=lambda t, y: drags, lband=0, uband=0
-        )
-        base = np.linalg.solve(_edges(states[0]), cells)
-        while solver.status == "running":
-            before, earlier = states, solver.t
-            solver.step()
-            if solver.status == "failed" or not (np.abs(solver.y) < 1e100).all():
-                return None
-            states, dense = solver.y.reshape(shape), solver.dense_output()
-            inverse = np.linalg.inv(_edges(before[0])[counted])
+    options, rates = {"t_bound": span, "rtol": 1e-6, "atol": floor}, _rates(problem, labels)
+    if problem.model.drag * span < STIFF:
+        return partial(RK45, rates, **options)
+    drags = np.repeat([[0.0, -problem.model.drag]], sizes.size, axis=1)  # all of the Jacobian that can be stiff
+    return partial(LSODA, rates, jac=lambda time, states: drags, lband=0, uband=0, **options)
 
-            def has_crossed(time: float, inverse: Array = inverse, dense: Callable = dense, base: Array = base) -> bool:
-                x = dense(time).reshape(shape)[0]
-                return _is_folded(inverse @ _edges(x)[counted]) or clouds.meet(x[:, 0], _edges(x) @ base)
 
-            for time in np.linspace(earlier, solver.t, 1 + clouds.looks(states[0, :, 0] - before[0, :, 0]))[1:]:
-                if has_crossed(time):
-                    return _bisect(has_crossed, earlier, time)
-            stretch = _edges(states[0] / labels.spacing[:, None])[counted]
-            if max(np.abs(stretch).max(), np.abs(np.linalg.inv(stretch)).max()) > RESCALE_BEYOND:
-                break
-        if solver.status != "running":
-            return None
-        now, cells, states = solver.t, _edges(states[0]) @ base, states.copy()
-        renewal = np.linalg.pinv(_edges(states[0])) * labels.spacing.T[:, None]
-        states[:, :, 1:] = np.einsum("saen,nef->safn", states[:, :, 1:], renewal)
+def _first_crossing(problem: Problem, labels: Labels, span: float) -> float | None:
+    integrator, clouds, counted = _integrator(problem, labels, span), _Clouds(labels), labels.counted
+    states, spacing = labels.states, labels.spacing.T[:, None]
+    solver = integrator(0.0, states.ravel())
+    renewals = np.eye(problem.dim)  # from the edges that are carried to those of the labels' own cells
+
+    def has_crossed(time: float) -> bool:
+        x = solver.dense_output()(time).reshape(states.shape)[0]
+        return _is_folded(inverse @ _edges(x)[counted]) or clouds.meet(x[:, 0], _edges(x) @ renewals)
+
+    while solver.status == "running":
+        inverse = np.linalg.inv(_edges(states[0])[counted])
+        stretches = _edges(states[0])[counted] / spacing[counted].swapaxes(1, 2), inverse * spacing[counted]
+        if np.abs(stretches).max() > RENEW_BEYOND:
+            renewal, states = np.linalg.pinv(_edges(states[0])) * spacing, states.copy()
+            renewals = _edges(states[0]) / spacing.swapaxes(1, 2) @ renewals
+            states[:, :, 1:] = np.einsum("saen,nef->safn", states[:, :, 1:], renewal)
+            solver = integrator(solver.t, states.ravel())
+            continue
+        solver.step()
+        if solver.status == "failed" or not (np.abs(solver.y) < 1e100).all():
+            break  # mass has run off to infinity
+        before, states = states, solver.y.reshape(states.shape)
+        looks = clouds.looks(states[0, :, 0] - before[0, :, 0])
+        for time in np.linspace(solver.t_old, solver.t, looks + 1)[1:]:
+            if has_crossed(time):
+                return _bisect(has_crossed, solver.t_old, time)
+    return None
 
 
 def _edges(x: Array) -> Array:

@@ -13,15 +13,22 @@ from ...models.problem import Problem
 # this falls with the order, and a point mass, where it is of first order.
 ERROR_PER_ROUGHNESS = {1: 0.5, 3: 0.15, 5: 0.1}
 ROUGHEST = 4.0  # a point mass in one cell is rougher than one in three, but no further from the truth
-LEAST_SCALE = 0.1  # of the start's deviation: how far the unit follows a narrowing law whose width feeds back on it
+
+# Of the start's deviation: how far the unit follows a narrowing law whose width sets L, or which will bounce back.
+LEAST_SCALE, LEAST_SCALE_UNDER_PRESSURE = 0.1, 1e-6
 
 
 class Reading(NamedTuple):
     """Arrays by axis."""
 
     error: Array  # in deviations
-    is_sharp: Array  # whether there are features as narrow as a cell
+    sharpness: Array  # ‖Δ⁴ρ‖₁/‖Δ²ρ‖₁
     scale: Array  # the deviation that the error is measured in
+
+    @property
+    def is_sharp(self) -> Array:
+        """Whether there are features as narrow as a few cells."""
+        return self.sharpness > SHARP
 
 
 def deviations(problem: Problem, density: Cells) -> Array:
@@ -33,16 +40,17 @@ def read(problem: Problem, grid: Grid, values: Array, order: int) -> Reading:
     density, model = Cells(grid, values), problem.model
     scale = deviations(problem, density)
     if model.pressure or model.preconditioner.interacting:
-        scale = np.sqrt(np.maximum(np.diag(density.cov), (LEAST_SCALE * scale) ** 2))
-    error, is_sharp = np.empty(len(scale)), np.empty(len(scale), bool)
+        least = scale * (LEAST_SCALE_UNDER_PRESSURE if model.pressure else LEAST_SCALE)
+        scale = np.sqrt(np.maximum(np.diag(density.cov), least**2))
+    error, sharpness = np.empty((2, len(scale)))
     for i, (width, profile) in enumerate(zip(grid.widths / scale, density.profiles, strict=True)):
         fourth = differences(values, i, 4)
         roughness = fourth if order == 5 else differences(values, i, order - 1)
         if not model.pressure and values.ndim > 1:  # an oblique ridge blurs the marginals only at second order
             roughness = max(differences(profile, 0, order - 1), roughness * min(4 * width, 1))
         error[i] = ERROR_PER_ROUGHNESS[order] * width * min(roughness, ROUGHEST)
-        is_sharp[i] = fourth > SHARP * differences(values, i, 2)
-    return Reading(error, is_sharp, scale)
+        sharpness[i] = fourth / (differences(values, i, 2) or 1.0)
+    return Reading(error, sharpness, scale)
 
 
 def wasserstein(a: Cells, b: Cells) -> Array:

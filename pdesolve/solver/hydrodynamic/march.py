@@ -211,7 +211,7 @@ class March:
             now = getattr(self, name)
             setattr(self, name, np.array(saved[name], now.dtype) if np.ndim(now) else type(now)(saved[name]))
         self.grid = Grid.around(np.asarray(saved["bounds"]), self.state.shape[1:], self.problem.dim)
-        self.reading = Reading(np.array(saved["error"]), np.array(saved["is_sharp"], bool), np.array(saved["scale"]))
+        self.reading = Reading(*(np.array(saved[name]) for name in Reading._fields))
 
 
 def _covering(bounds: Array, widths: Array) -> Grid:

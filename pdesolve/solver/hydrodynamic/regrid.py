@@ -15,9 +15,11 @@ SHOCK_ALLOWANCE = 100.0  # on the default tolerance, once there is a shock
 SHOCK_CELLS = {1: 128, 2: 14, 3: 4}  # per deviation, by dimension: what is then spent, unless the allowance needs more
 AFFORDABLE_CELLS = {1: 3_000, 2: 70_000, 3: 400_000}  # a jump that the default tolerance needs more for is a shock
 AFFORDABLE_PER_DEVIATION = 1_000
+JUMP_SHARPNESS = (0.6, 1.6)  # from a coarse but smooth density to a discontinuity
 
-# The wanted width over the actual one: below the first a segment is redone, and between the others the cells are kept.
-SMOOTH_BAND, SHARP_BAND = (0.7, 0.9, 1.25), (0.5, 0.7, 1.5)
+# The wanted width over the actual one, when smooth and at a jump. Below the first a segment is redone, and between the
+# others the cells are kept.
+BANDS = ((0.7, 0.5), (0.9, 0.7), (1.25, 1.5))
 LEAST_FACTOR, MOST_FACTOR = 0.4, 2.0
 RIM_CELLS, RIM = 3, 0.04  # empty cells beyond the support, and as a part of it
 SPARE = 1.25  # by which a box may be too long before it is cut
@@ -36,8 +38,9 @@ class Resolution:
 
         At so low an order the driver's ratio between marches would cost too much, so there its root is taken.
         """
-        order = np.where(reading.is_sharp, min(self.order, 2), self.order)
-        tol = np.where(order <= 2, math.sqrt(self.tol * self.first_tol), self.tol)
+        jump = np.interp(reading.sharpness, JUMP_SHARPNESS, (0, 1)) if self.order > 1 else 1.0
+        order = self.order + jump * min(2 - self.order, 0)
+        tol = self.tol * (self.first_tol / self.tol) ** (jump / 2)
         return (AIM * allowance * tol / np.maximum(reading.error, 1e-300)) ** (1 / order)
 
     def is_shocked(self, grid: Grid, reading: Reading) -> bool:
@@ -57,7 +60,7 @@ class Resolution:
 
 
 def band(reading: Reading) -> Array:
-    return np.where(reading.is_sharp[:, None], SHARP_BAND, SMOOTH_BAND).T
+    return np.array([np.interp(reading.sharpness, JUMP_SHARPNESS, ends) for ends in BANDS])
 
 
 def next_widths(grid: Grid, reading: Reading, wanted: Array) -> Array:
