@@ -20,7 +20,7 @@ class GivenParticles:
         else:
             points = as_array(source, "start")
             points = points[:, None] if points.ndim == 1 else points
-            self.time, self.dim = 0.0, model.least_dim
+            self.time, self.dim = 0.0, points.shape[-1] if model.equation == "overdamped" else model.least_dim
             if points.ndim not in (2, 3) or points.shape[-1] not in (self.dim, 2 * self.dim):
                 raise ValueError(
                     f"start has shape {np.shape(source)}, but the model has dimension {self.dim}: give positions "
@@ -43,10 +43,10 @@ class GivenParticles:
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         return self.pooled[rng.integers(len(self.pooled), size=n)]
 
-    def state(self, replicas: int, temperature: float, rng: np.random.Generator) -> Array:
-        """The particles themselves, as (2d, replicas, n). Missing velocities are Maxwellian."""
-        _, n, columns = self.points.shape
-        state = np.empty((2 * self.dim, replicas, n))
-        state[:columns] = np.moveaxis(self.points, -1, 0)
+    def state(self, axes: int, replicas: int, temperature: float, rng: np.random.Generator) -> Array:
+        """The particles themselves, as (axes, replicas, n). Missing velocities are Maxwellian."""
+        n, columns = self.points.shape[1], min(self.points.shape[2], axes)
+        state = np.empty((axes, replicas, n))
+        state[:columns] = np.moveaxis(self.points, -1, 0)[:columns]
         state[columns:] = np.sqrt(temperature) * rng.standard_normal(state[columns:].shape)
         return state

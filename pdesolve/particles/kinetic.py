@@ -4,53 +4,31 @@ A step is half a drift, then half a kick, the exact Ornstein–Uhlenbeck flow an
 Drifts of consecutive steps merge, so a step is one pass over the particles, which also gathers the next moments.
 """
 
-import numpy as np
+import math
 
-from ..errors import InfeasibleError
+import numpy as np
+from numba import get_num_threads
+
 from ..models.arguments import Array
 from ..models.dynamics import Langevin
-from . import kernels
-from .kernels import BLOCK, DRIFT, KICK, MEASURE
-from .tape import empty_tape, gradient_tape
-
-CHUNK = 2**15  # points in one call of a NumPy gradient: the call's overhead, against temporaries that leave the cache
+from .kinetic_kernels import DRIFT, KICK, MEASURE, covariance_maps, sweep
+from .motion import Diverged, Motion, relative_change
 
 
-class Diverged(ArithmeticError):
-    """The state is no longer finite."""
-
-
-class KineticParticles:
-    """Ensembles in motion. `state` has the shape (2d, replicas, n), and is advanced in place.
-
-    `length` is the distance on each axis over which a numerical gradient takes the potential to be smooth.
-    """
+class KineticParticles(Motion):
+    power, least_constant = 0.5, 0.2
 
     def __init__(self, model: Langevin, state: Array, key: np.uint64, correction: bool = False) -> None:
-        self.model, self.key, self.steps, self.dim = model, key, 0, len(state) // 2
-        self.interacting = model.preconditioner.interacting
-        # Independent particles need no ensembles, and long rows are faster.
-        self.state = state if self.interacting else state.reshape(len(state), 1, -1)
-        axes, ensembles, n = self.state.shape
-        self.correction = model.temperature / n if correction else 0.0
-        tape = gradient_tape(model.potential, self.dim)
-        self.tape = tape or empty_tape(self.dim)
-        self.gradient = np.empty((self.dim, ensembles, 0 if tape else n))
-        self.sums = np.empty((ensembles, -(-n // BLOCK), axes + 1, axes))
-        self.mean, self.cov = np.empty((ensembles, axes)), np.empty((ensembles, axes, axes))
-        self.maps, self.weights = np.zeros((ensembles, 3 * self.dim + 1, self.dim)), np.zeros(2)
-        self.length = np.ones(self.dim)
+        super().__init__(model, state, key, len(state) // 2)
+        self.damping, self.memory = model.friction / 2, 2 / model.friction if model.friction else math.inf
+        self.correction = model.temperature / self.state.shape[2] if correction else 0.0
+        self.maps, self.weights = np.zeros((len(self.mean), 3 * self.dim + 1, self.dim)), np.zeros(2)
+        self.threaded = get_num_threads() > 1
         self._sweep(MEASURE if self.interacting else 0)
         self._aim(0.0)
 
-    @property
-    def preconditioners(self) -> Array:
-        """L of each ensemble."""
-        return self.maps[:, self.dim : 2 * self.dim]
-
-    def advance(self, span: float, steps: int, draws: int = 1) -> None:
-        """Take `steps` equal steps over `span`. Each takes the noise of `draws` shorter ones, to follow their path."""
-        dt = span / steps
+    def advance(self, span: float, steps: int, draws: int | None = None) -> None:
+        dt, draws = span / steps, draws or 1
         decay, _, _ = self.model.relaxation(dt)
         part, _, scatter = self.model.relaxation(dt / draws)
         self.weights = np.array([decay, (1 + decay) * dt / 2, *(scatter * part ** np.arange(draws)[::-1])])
@@ -60,20 +38,34 @@ class KineticParticles:
                 self._aim(dt if step else dt / 2)
             if self.gradient.size:
                 self._sweep(DRIFT)
-                self._evaluate_gradient()
+                self._evaluate_gradient(self.flat)
                 self._sweep(KICK | measure)
             else:
                 self._sweep(DRIFT | KICK | measure)
-            self.steps += draws
+            self.steps, self.draws = self.steps + 1, self.draws + draws
         self._aim(dt / 2)
         self._sweep(DRIFT | measure)
 
+    def flight(self, probes: Array, jitter: Array, horizon: float) -> tuple[Array, float]:
+        _, impulse, scatter = self.model.relaxation(horizon)
+        return horizon * (probes[self.dim :] + scatter * jitter), horizon * impulse / 2
+
+    def reshaping(self, horizon: float) -> float:
+        d, preconditioner = self.dim, self.model.preconditioner
+        r = np.argmax(np.trace(self.cov[:, d:, d:], axis1=1, axis2=2))
+        mean, cov = self.mean[r], self.cov[r].copy()
+        cov[d:, d:] += self.model.relaxation(horizon)[2] ** 2 * np.eye(d)
+        if preconditioner.is_covariance:  # a flight stretches the ensemble at the rate |v|, and a long one overflows
+            horizon = min(horizon, 1 / math.sqrt(np.trace(cov[d:, d:]) + 1e-300))
+        change = relative_change(self.preconditioners[r], preconditioner.drift(mean, cov, horizon)[1])
+        # A change that is not yet linear in time is an acceleration, whose rate is its root.
+        return max(change, math.sqrt(change)) / horizon
+
     def _sweep(self, parts: int) -> None:
-        kernels.sweep(
-            self.state, parts, self.maps, self.weights, self.key, self.steps, *self.tape, self.gradient, self.sums
-        )
-        if parts & MEASURE and not kernels.combine(self.sums, self.state.shape[2], self.mean, self.cov):
-            raise Diverged
+        noise = self.weights, self.key, self.draws
+        sweep(self.flat, parts, self.maps, *noise, *self.tape, self.gradient, self.sums, self.threaded)
+        if parts & MEASURE:
+            self._combine()
 
     def _aim(self, dt: float) -> None:
         """Set each ensemble's matrices for a drift over `dt`, and for the kick that follows it."""
@@ -83,27 +75,6 @@ class KineticParticles:
                 maps[:d], maps[d : 2 * d] = preconditioner.drift(mean, cov, dt)
             return
         try:
-            kernels.covariance_maps(self.mean, self.cov, dt, self.correction, self.maps)
+            covariance_maps(self.mean, self.cov, dt, self.correction, self.maps)
         except np.linalg.LinAlgError:
             raise Diverged from None
-
-    def _evaluate_gradient(self) -> None:
-        position, gradient = self.state[: self.dim].reshape(self.dim, -1), self.gradient.reshape(self.dim, -1)
-        for at in range(0, position.shape[1], CHUNK):
-            chunk = slice(at, at + CHUNK)
-            gradient[:, chunk] = self.model.potential.gradient(*position[:, chunk], scale=self.length)
-
-    def check(self) -> None:
-        """Refuse a state that is not finite, or that has left the potential's domain."""
-        flat = self.state.reshape(2 * self.dim, -1)
-        for at in range(0, flat.shape[1], CHUNK):
-            check_points(self.model, flat[:, at : at + CHUNK])
-
-
-def check_points(model: Langevin, state: Array) -> None:
-    if not max(state.max(), -state.min()) < np.sqrt(kernels.RUNAWAY):
-        raise Diverged
-    position = state[: len(state) // 2]
-    finite = np.isfinite(model.potential(*position))
-    if not finite.all():
-        raise InfeasibleError(model.potential.not_finite(position[:, np.argmin(finite)]))

@@ -14,9 +14,9 @@ from ..models.problem import Problem, check_model, pose
 from ..models.starts import draw
 from ..results.particles import Ensemble, Particles
 from .arrays import GivenParticles
-from .kernels import BLOCK
-from .kinetic import Diverged, KineticParticles
-from .steps import MOST_STEPS, Clock, default_pace
+from .blocks import BLOCK
+from .motion import Diverged
+from .steps import MOST_STEPS, MOTIONS, Clock, default_pace
 
 DRAW = 2**18  # particles drawn at a time, to bound temporary arrays
 FIXED_SEGMENT = 256  # steps of a given dt between checks that the run is still sound
@@ -35,8 +35,10 @@ def simulate(
 ) -> Particles:
     """Run `replicas` independent ensembles of `n` particles each, and record them at `times`.
 
-    `start` is a start, a snapshot, `particles.at(t)`, or an array of positions (n, d) or states (n, 2d), which may have
-    a first axis of replicas. `dt` is the longest step. Left out, it follows the motion and keeps the step's bias below
+    `start` is a start, a snapshot, `particles.at(t)`, or an array of positions (n, d) or, for underdamped
+    particles, of states (n, 2d), which may have a first axis of replicas.
+
+    `dt` is the longest step. Left out, it follows the motion and keeps the step's bias below
     the sampling noise. `correction` adds the force that makes the target invariant for a finite ensemble.
     """
     check_model(model)
@@ -58,7 +60,7 @@ def simulate(
     rng = generator(seed, start.time)
     _require_memory(problem, n, replicas or 1)
     if isinstance(start, GivenParticles):
-        state = start.state(replicas or 1, model.temperature, rng)
+        state = start.state(len(problem.axes), replicas or 1, model.temperature, rng)
     else:
         state = draw_state(problem, n, replicas or 1, rng)
     return run(problem, state, rng, dt=dt, correction=bool(correction), stacked=replicas is not None)
@@ -74,10 +76,10 @@ def generator(seed: Any, *purpose: float) -> np.random.Generator:
 
 
 def draw_state(problem: Problem, n: int, replicas: int, rng: np.random.Generator) -> Array:
-    """Independent draws from the start, of shape (2d, replicas, n)."""
-    flat = np.empty((2 * problem.dim, replicas * n))
+    """Independent draws from the start, of shape (axes, replicas, n)."""
+    flat = np.empty((len(problem.model.microscopic.axes(problem.dim)), replicas * n))
     for at in range(0, replicas * n, DRAW):
-        flat[:, at : at + DRAW] = draw(problem.parts, min(DRAW, replicas * n - at), rng).T
+        flat[:, at : at + DRAW] = draw(problem.parts, min(DRAW, replicas * n - at), rng).T[: len(flat)]
     return flat.reshape(-1, replicas, n)
 
 
@@ -94,7 +96,7 @@ def run(
     """Advance `state` through the outputs, by steps of `dt`, or else of `pace` over the rate of the motion."""
     model, now, frames = problem.model.microscopic, problem.start.time, []
     try:
-        particles = KineticParticles(model, state, rng.integers(2**64, dtype=np.uint64), correction)
+        particles = MOTIONS[model.equation](model, state, rng.integers(2**64, dtype=np.uint64), correction)
         if isinstance(problem.start, GivenParticles) and particles.interacting:
             for mean, cov in zip(particles.mean, particles.cov, strict=True):
                 model.check_can_move(mean[: problem.dim], cov[: problem.dim, : problem.dim])
@@ -116,7 +118,7 @@ def run(
             f"the particles diverged before t = {now:g}. The potential {model.potential} may not confine them, or may "
             f"not be finite everywhere that they go: {way_out}"
         ) from None
-    return Particles(problem, frames, particles.steps, correction, stacked)
+    return Particles(replace(problem, model=model), frames, particles.steps, correction, stacked)
 
 
 def _fixed_steps(clock: Clock, end: float, dt: float) -> None:
@@ -155,7 +157,7 @@ def _sizes(problem: Problem, n: Any, replicas: Any) -> tuple[int, int | None]:
 
 
 def _require_memory(problem: Problem, n: int, replicas: int) -> None:
-    axes, outputs = 2 * problem.dim, len(problem.times)
+    axes, outputs = len(problem.axes), len(problem.times)
     moments = replicas * (math.ceil(n / BLOCK) + outputs + 2) * (axes + 1) * axes
     what = f"keeping {replicas * n:.3g} particles at {outputs} output(s)"
-    require((outputs + 1) * axes * replicas * n + moments, what, "lower n or replicas, or ask for fewer times")
+    require((outputs + 2) * axes * replicas * n + moments, what, "lower n or replicas, or ask for fewer times")

@@ -6,13 +6,16 @@ then C · pace² deviations, and C is measured beforehand on two small runs that
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from ..errors import InfeasibleError
 from ..models.arguments import Array
-from ..models.dynamics import Langevin
-from .kinetic import Diverged, KineticParticles, check_points
+from ..models.dynamics import Dynamics
+from .kinetic import KineticParticles
+from .motion import Diverged, Motion, check_points
+from .overdamped import OverdampedParticles
 
 BIAS_SHARE = 0.3  # of the sampling noise
 SMALLEST_SAMPLE = 10_000  # a smaller run gets the step of this size, since it may be averaged over time
@@ -20,22 +23,24 @@ PROBES = 256  # particles on which the rate is read
 TRIAL_SIZE = 1024  # particles that measure C: their noise makes it too large, never too small
 TRIAL_PACE = 1 / 3
 TRIAL_STEPS = 1500  # after which the trial stops, and its bias is extrapolated
-LEAST_CONSTANT = 0.2  # C for the velocity's variance in a harmonic well; a trial may meet a zero of the bias by chance
 LARGEST_CONSTANT = 1e4  # where a cold law focuses there is no spread to measure the bias by
 MOST_STEPS = 1e10
 UNSTABLE = 2.0  # frequency × step, from which the splitting amplifies an oscillation
+
+MOTIONS: dict[str, Any] = {"kinetic": KineticParticles, "overdamped": OverdampedParticles}
 
 
 class Clock:
     """Cuts the time into segments, over each of which the rate changes little."""
 
-    def __init__(self, particles: KineticParticles, now: float) -> None:
+    def __init__(self, particles: Motion, now: float) -> None:
         self.particles, self.model, self.origin, self.now = particles, particles.model, now, now
         self.horizon, self.widest = math.inf, 0.0
         _, ensembles, n = particles.state.shape
         self.rng = np.random.default_rng(0)
         picks = np.sort(self.rng.choice(ensembles * n, min(PROBES, ensembles * n), replace=False))
-        self.picks, self.owners = np.resize(picks, PROBES), np.resize(picks // n, PROBES)
+        self.picks = np.resize(picks, PROBES)
+        self.outermost: tuple[int, Any] = -1, None  # with the step at which they were found
         self.jitter = self.rng.standard_normal((particles.dim, PROBES))
 
     def segments(self, end: float) -> Iterator[tuple[float, float]]:
@@ -48,7 +53,7 @@ class Clock:
                 self._check_progress(left, 1 / self.horizon)
             if frequency * self.horizon > 1:
                 self.horizon = 1 / frequency
-            rate = math.hypot(frequency, self.model.friction / 2, 1 / (end - self.origin))
+            rate = math.hypot(frequency, self.particles.damping, 1 / (end - self.origin))
             self._check_progress(left, rate)
             count = math.ceil(left / self.horizon)
             yield left / count, rate
@@ -59,7 +64,7 @@ class Clock:
             raise InfeasibleError(
                 f"at t = {self.now:.6g} the particles move on a time scale of {1 / rate:.1e}, so the run would never "
                 "end. Either they blow up, because the potential does not confine, or the problem is too stiff: "
-                "ask for less time, lower the friction, or use a preconditioner that matches the potential"
+                "ask for less time, lower any friction, or use a preconditioner that matches the potential"
             )
 
     def check_stable(self, dt: float) -> None:
@@ -67,38 +72,30 @@ class Clock:
         frequency = min(self._oscillation(dt / 16), self._oscillation(16 * dt))  # a kink is stiff only close up
         if frequency * dt > UNSTABLE:
             raise InfeasibleError(
-                f"dt = {dt:g} is unstable: at t = {self.now:g} the particles oscillate with the frequency "
+                f"dt = {dt:g} is unstable: at t = {self.now:g} the particles move at the rate "
                 f"{frequency:.3g}, and diverge. Leave dt out, or give one well below {UNSTABLE / frequency:.2g}"
             )
 
     def frequency(self, horizon: float) -> float:
         """How fast the force and L change, on the way that the particles go in the time `horizon`."""
-        particles, frequency = self.particles, self._oscillation(horizon)
-        if not particles.interacting or frequency * horizon > 4:
+        frequency = self._oscillation(horizon)
+        if not self.particles.interacting or frequency * horizon > 4:
             return frequency
-        d, preconditioner = particles.dim, self.model.preconditioner
-        r = np.argmax(np.trace(particles.cov[:, d:, d:], axis1=1, axis2=2))
-        mean, cov = particles.mean[r], particles.cov[r].copy()
-        cov[d:, d:] += self.model.relaxation(horizon)[2] ** 2 * np.eye(d)
-        # With L = Cov^½ a flight stretches the ensemble at the rate |v|, and a long one would overflow.
-        flight = (
-            min(horizon, 1 / math.sqrt(np.trace(cov[d:, d:]) + 1e-300)) if preconditioner.is_covariance else horizon
-        )
-        L, later = particles.preconditioners[r], preconditioner.drift(mean, cov, flight)[1]
-        change = float(np.linalg.norm(np.linalg.lstsq(L, later - L)[0], 2))
-        # A change that is not yet linear in time is an acceleration, whose rate is its root.
-        return math.hypot(frequency, max(change, math.sqrt(change)) / flight)
+        return math.hypot(frequency, self.particles.reshaping(horizon))
 
     def _oscillation(self, horizon: float) -> float:
-        """The root of the largest eigenvalue of Lᵀ∇²U L, by secants and power iteration, averaged over the probes."""
+        """The rate from the largest eigenvalue of Lᵀ∇²U L, by secants and power iteration, averaged over the probes."""
         particles, d, potential = self.particles, self.particles.dim, self.model.potential
-        probes = particles.state.reshape(2 * d, -1)[:, self.picks]
-        check_points(self.model, probes)
-        x, v, L = probes[:d], probes[d:], particles.preconditioners[self.owners]
-        _, impulse, scatter = self.model.relaxation(horizon)
-        spread = x.std(axis=1)
+        picks, jitter = self.picks, self.jitter
+        if particles.outlier_share:
+            picks = np.concatenate([picks, self._outermost()])
+            jitter = np.hstack([jitter, np.resize(jitter.T, (2 * d, d)).T])
+        probes = particles.flat[:, picks]
+        check_points(self.model, probes, d)
+        x, L = probes[:d], particles.preconditioners[picks // particles.state.shape[2]]
+        spread = x[:, :PROBES].std(axis=1)
         self.widest = max(self.widest, float(np.linalg.norm(spread)))
-        way = horizon * (v + scatter * self.jitter)
+        way, impulse = particles.flight(probes, jitter, horizon)
         length = np.maximum(spread, 1e-5 * np.abs(x).max(axis=1))
         particles.length = np.where(length > 0, length, np.einsum("pij,jp->ip", L, way).std(axis=1) + 1e-100)
 
@@ -109,58 +106,66 @@ class Clock:
             here = force(x)
             if not np.isfinite(here).all():
                 raise InfeasibleError(potential.not_finite(x[:, np.argmin(np.isfinite(here).all(axis=0))]))
-            way += horizon * impulse / 2 * here
+            way += impulse * here
             # At a kink, a secant that shrinks with the step would shrink the step for ever.
             least = (1e-2 * np.linalg.norm(spread) + 1e-4 * self.widest) / np.sqrt((L * L).sum(axis=(1, 2)))
             size = np.maximum(np.sqrt((way * way).sum(axis=0)), least)
-            way, stiffness = way + 1e-3 * size * self.jitter, np.zeros(PROBES)
+            way, stiffness = way + 1e-3 * size * jitter, np.zeros(len(picks))
             for _ in range(min(d, 3)):
                 way *= size / np.sqrt((way * way).sum(axis=0))
                 way = force(x + np.einsum("pij,jp->ip", L, way)) - here
                 stiffness = np.fmax(stiffness, np.sqrt((way * way).sum(axis=0)) / size)
-            return float(np.mean(np.minimum(stiffness, 1e100) ** 2) ** 0.25)
+            stiffness = np.minimum(stiffness, 1e100)
+            typical = np.sqrt(np.mean(stiffness[:PROBES] ** 2))
+            return float(max(typical, particles.outlier_share * stiffness[PROBES:].max(initial=0)) ** particles.power)
+
+    def _outermost(self) -> Array:
+        if self.outermost[0] != self.particles.steps:
+            flat = self.particles.flat
+            self.outermost = self.particles.steps, np.append(flat.argmin(axis=1), flat.argmax(axis=1))
+        return self.outermost[1]
 
 
-def default_pace(model: Langevin, state: Array, start: float, times: Array) -> float:
+def default_pace(model: Dynamics, state: Array, start: float, times: Array) -> float:
     """The pace at which the bias of the means and covariances is `BIAS_SHARE` of their noise, at every output."""
     flat = state.reshape(len(state), -1)
     rng = np.random.default_rng(0)
     sample = flat[:, np.resize(rng.choice(flat.shape[1], min(TRIAL_SIZE, flat.shape[1]), replace=False), TRIAL_SIZE)]
-    constant = LARGEST_CONSTANT
+    constant, least = LARGEST_CONSTANT, MOTIONS[model.equation].least_constant
     for pace in TRIAL_PACE / 4.0 ** np.arange(3):
         try:
             bias = _trial_bias(model, sample, start, times, pace)
         except (Diverged, InfeasibleError):  # the run itself will say why, if shorter steps do not help
-            constant = LEAST_CONSTANT * (TRIAL_PACE / pace) ** 2
+            constant = least * (TRIAL_PACE / pace) ** 2
             continue
         constant = bias / pace**2
         if bias < 0.5:  # beyond that it no longer grows like pace²
             break
-    constant = min(max(constant, LEAST_CONSTANT), LARGEST_CONSTANT)
+    constant = min(max(constant, least), LARGEST_CONSTANT)  # a trial may meet a zero of the bias by chance
     return math.sqrt(BIAS_SHARE / math.sqrt(max(flat.shape[1], SMALLEST_SAMPLE)) / constant)
 
 
-def _trial_bias(model: Langevin, sample: Array, start: float, times: Array, pace: float) -> float:
+def _trial_bias(model: Dynamics, sample: Array, start: float, times: Array, pace: float) -> float:
     """The largest bias at this pace, from the difference to a run on the same path with half the step."""
-    coarse, fine = (KineticParticles(model, sample[:, None].copy(), np.uint64(0)) for _ in range(2))
+    coarse, fine = (MOTIONS[model.equation](model, sample[:, None].copy(), np.uint64(0)) for _ in range(2))
     clock, bias = Clock(fine, start), 0.0
     for end in times[times > start]:
         for span, rate in clock.segments(end):
             steps = math.ceil(span * rate / pace)
             coarse.length = fine.length
             coarse.advance(span, steps, draws=2)
-            fine.advance(span, 2 * steps)
+            fine.advance(span, 2 * steps, draws=1)
             # Shortening the steps to fit a segment must not flatter the pace.
             shortened = min((steps * pace / (span * rate)) ** 2, 4.0)
             if fine.steps * pace / TRIAL_PACE > 2 * TRIAL_STEPS:  # errors of phase add up until friction erases them
-                memory = min(times[-1] - start, 2 / model.friction if model.friction else math.inf)
+                memory = min(times[-1] - start, fine.memory)
                 growth = max(memory / (clock.now + span - start), 1.0)
                 return max(bias, shortened * growth * _gap(coarse, fine, sample))
         bias = max(bias, shortened * _gap(coarse, fine, sample))
     return bias
 
 
-def _gap(coarse: KineticParticles, fine: KineticParticles, sample: Array) -> float:
+def _gap(coarse: Motion, fine: Motion, sample: Array) -> float:
     """The coarse run's bias, in units of what one particle adds to the noise of each mean and covariance."""
     coarse.check()
     fine.check()

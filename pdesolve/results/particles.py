@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..models.arguments import Array, time_index
-from ..models.axes import phase_axes
 from ..models.fields import Field, FieldLike
 from ..models.problem import Problem
+
+if TYPE_CHECKING:
+    from xarray import Dataset
 
 
 def ensemble_moments(state: Array) -> tuple[Array, Array]:
@@ -23,14 +27,14 @@ class Ensemble:
 
     def __init__(self, time: float, state: Array, stacked: bool, problem: Problem) -> None:
         self.time, self.state, self.stacked, self.problem = float(time), state, stacked, problem
-        self.dim, self.axes = problem.dim, phase_axes(problem.dim)
+        self.dim, self.axes = problem.dim, problem.axes
 
     def __repr__(self) -> str:
         return f"Ensemble at t = {self.time:g}: {_census(self.state, self.stacked)} in dimension {self.dim}"
 
     @property
     def points(self) -> Array:
-        """Position and velocity side by side, of shape (n, 2d) or (replicas, n, 2d)."""
+        """The position, and beside it any velocity, of shape (n, axes) or (replicas, n, axes)."""
         points = np.moveaxis(self.state, 0, -1)
         return points if self.stacked else points[0]
 
@@ -40,6 +44,8 @@ class Ensemble:
 
     @property
     def velocity(self) -> Array:
+        if len(self.axes) == self.dim:
+            raise AttributeError("overdamped particles have no velocity: use position")
         return self.points[..., self.dim :]
 
 
@@ -51,7 +57,7 @@ class Particles:
 
     def __init__(self, problem: Problem, states: Sequence[Array], steps: int, correction: bool, stacked: bool) -> None:
         self.problem, self.model, self.start, self.times = problem, problem.model, problem.start, problem.times
-        self.steps, self.correction, self.axes = steps, correction, phase_axes(problem.dim)
+        self.steps, self.correction, self.axes = steps, correction, problem.axes
         self.frames = tuple(Ensemble(t, z, stacked, problem) for t, z in zip(self.times, states, strict=True))
         self.n, self.replicas = states[0].shape[2], states[0].shape[1] if stacked else None
 
@@ -108,6 +114,18 @@ class Particles:
                 raise ValueError(f"{observable.name} {observable} is not finite at some particle at t = {frame.time:g}")
             means.append(values.mean())
         return np.array(means)
+
+    def to_xarray(self) -> "Dataset":
+        """The moments, and the `state` of every particle, by time."""
+        from .datasets import particles_dataset
+
+        return particles_dataset(self)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Store them in the new or empty folder `path`, for `load`."""
+        from .storage import save_particles
+
+        save_particles(self, path)
 
 
 def _census(state: Array, stacked: bool) -> str:

@@ -17,7 +17,7 @@ STRAINED_STEPS = 3000  # since the last output
 STRAINED_WORK = 1e9  # cell updates: about half a minute on one core
 UPDATE_OVERHEAD = 1000  # the fixed cost of an update of all cells, in cell updates
 MOST_FORESEEN = 1000  # steps; after that many, implicit ones may take over
-LEAST_UPDATES = 100  # that a grid will be used for
+LEAST_UPDATES = 500  # that a grid will be used for
 
 
 class Limits:

@@ -35,7 +35,7 @@ SLOWED_SHARE = 0.02  # of the tolerance: the mass whose drift may be slowed
 LEAST_PECLET = 4.0  # a drift is not slowed below this many times the diffusion across a cell
 MOST_STEPS = 256  # in a segment
 LOOK_EVERY = 8  # explicit steps between looks at whether the grid is wasteful, or the density has settled
-NEW_GRID_COST = 50  # in updates of its cells
+NEW_GRID_COST = 100  # in updates of its cells
 MOST_FAILURES = 200  # grids in a row on which no step succeeds
 PLAIN_STATE = ("time", "steps", "standing", "drifted", "skipped", "went_implicit")
 

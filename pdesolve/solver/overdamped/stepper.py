@@ -140,7 +140,7 @@ class Stepper:
         solve = self._solver[1]
 
         def counted(values: Array) -> Array:
-            self.count(operator.size * FILL[self.dim] // 60)
+            self.count(operator.size * FILL[self.dim] // 30)
             return solve(values)
 
         return counted

@@ -1,0 +1,88 @@
+"""What ensembles in motion have in common, whatever their dynamics."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ..errors import InfeasibleError
+from ..models.arguments import Array
+from ..models.dynamics import Dynamics
+from .blocks import BLOCK, RUNAWAY, combine
+from .tape import empty_tape, gradient_tape
+
+CHUNK = 2**14  # points in one call of a NumPy gradient: the call's overhead, against temporaries that leave the cache
+
+
+class Diverged(ArithmeticError):
+    """The state is no longer finite."""
+
+
+class Motion:
+    """`state` has the shape (axes, replicas, n), and is advanced in place. `maps` holds each ensemble's matrices.
+
+    `length` is the distance on each axis over which a numerical gradient takes the potential to be smooth.
+    """
+
+    maps: Array
+    power: ClassVar[float]  # of a stiffness, which gives the rate of the motion
+    least_constant: ClassVar[float]  # bias over (rate × step)², in a harmonic well
+    outlier_share: ClassVar[float] = 0.0  # of the stiffness under the outermost particles, which steps resolve too
+    damping = 0.0  # a rate that steps resolve, whatever the force
+    memory = 0.0  # the time over which errors of phase add up
+
+    def __init__(self, model: Any, state: Array, key: np.uint64, dim: int) -> None:
+        self.model, self.key, self.dim, self.steps, self.draws = model, key, dim, 0, 0
+        self.interacting = model.preconditioner.interacting
+        # Independent particles need no ensembles, and long rows are faster.
+        self.state = state if self.interacting else state.reshape(len(state), 1, -1)
+        axes, ensembles, n = self.state.shape
+        self.flat = state.reshape(axes, -1)
+        tape = gradient_tape(model.potential, dim)
+        self.tape = tape or empty_tape(dim)
+        self.gradient = np.empty((dim, 0 if tape else ensembles * n))
+        self.sums = np.empty((ensembles, -(-n // BLOCK), axes + 1, axes))
+        self.mean, self.cov = np.empty((ensembles, axes)), np.empty((ensembles, axes, axes))
+        self.length = np.ones(dim)
+
+    @property
+    def preconditioners(self) -> Array:
+        """L of each ensemble."""
+        return self.maps[:, self.dim : 2 * self.dim]
+
+    def advance(self, span: float, steps: int, draws: int | None = None) -> None:
+        """Take `steps` equal steps over `span`. Runs with the same `steps` × `draws` follow the same path of noise."""
+        raise NotImplementedError
+
+    def flight(self, probes: Array, jitter: Array, horizon: float) -> tuple[Array, float]:
+        """(w, k) such that particles move by about L (w − k Lᵀ∇U) in the time `horizon`, with the noise `jitter`."""
+        raise NotImplementedError
+
+    def reshaping(self, horizon: float) -> float:
+        """The rate at which an ensemble's L changes over the time `horizon`, apart from what the force does."""
+        raise NotImplementedError
+
+    def check(self) -> None:
+        """Refuse a state that is not finite, or that has left the potential's domain."""
+        for at in range(0, self.flat.shape[1], CHUNK):
+            check_points(self.model, self.flat[:, at : at + CHUNK], self.dim)
+
+    def _combine(self) -> None:
+        if not combine(self.sums, self.state.shape[2], self.mean, self.cov):
+            raise Diverged
+
+    def _evaluate_gradient(self, position: Array) -> None:
+        for at in range(0, position.shape[1], CHUNK):
+            chunk = slice(at, at + CHUNK)
+            self.gradient[:, chunk] = self.model.potential.gradient(*position[: self.dim, chunk], scale=self.length)
+
+
+def check_points(model: Dynamics, state: Array, dim: int) -> None:
+    if not max(state.max(), -state.min()) < np.sqrt(RUNAWAY):
+        raise Diverged
+    finite = np.isfinite(model.potential(*state[:dim]))
+    if not finite.all():
+        raise InfeasibleError(model.potential.not_finite(state[:dim, np.argmin(finite)]))
+
+
+def relative_change(L: Array, later: Array) -> float:
+    return float(np.linalg.norm(np.linalg.lstsq(L, later - L)[0], 2))

@@ -1,0 +1,133 @@
+"""The compiled passes over overdamped particles."""
+
+import math
+
+import numpy as np
+from numba import njit, prange
+from numpy import uint64
+
+from ..models.arguments import Array
+from .blocks import BLOCK, add, count_tasks, forces, locate, measure
+from .noise import fill_normal, substream
+from .tape import Tape
+
+SHAKE, LOOK, MOVE, MEASURE = range(4)  # the kinds of a line in a plan
+
+
+@njit(cache=True, parallel=True)
+def sweep(
+    state: Array, middle: Array, plan: Array, maps: Array, constants: Array, key: np.uint64, code: Array,
+    numbers: Array, rows: int, gradient: Array, sums: Array, threaded: bool,
+) -> None:  # fmt: skip
+    """Do each line (kind, dt, first draw, draws) of `plan` on each task, while that is in cache:
+
+        SHAKE     x += √(2θ dt) L ξ, where ξ is the normalised sum of the draws
+        LOOK      middle ← x + dt F(x), where F(y) = −M∇U(y) + k (y − c)
+        MOVE      x += dt F(middle)
+        MEASURE   the moments of x in `sums`, or those of `middle` if dt is not 0
+
+    `maps[ensemble]` stacks the rows of M, L and c. `constants` is θ, k, and whether M is the ensemble's covariance.
+    One thread enters no parallel region, which a forked process could not.
+    """
+    tasks = count_tasks(len(maps), state.shape[1] // len(maps))
+    if threaded and tasks > 1:
+        for task in prange(tasks):
+            _task(np.int64(task), state, middle, plan, maps, constants, key, code, numbers, rows, gradient, sums)
+    else:
+        for task in range(tasks):
+            _task(task, state, middle, plan, maps, constants, key, code, numbers, rows, gradient, sums)
+
+
+@njit(cache=True, fastmath={"contract"})
+def _task(
+    task: int, state: Array, middle: Array, plan: Array, maps: Array, constants: Array, key: np.uint64, code: Array,
+    numbers: Array, rows: int, gradient: Array, sums: Array,
+) -> None:  # fmt: skip
+    d, whole = len(state), state.shape[1] // len(maps)
+    first, count, block, at, n = locate(task, len(maps), whole)
+    work, noise = np.empty((rows, count * n)), np.empty(count * n + count * n % 2, np.float32)
+    for line in range(len(plan)):
+        kind, dt = plan[line, 0], plan[line, 1]
+        if kind == SHAKE:
+            _draw(substream(key, task), int(plan[line, 2]), int(plan[line, 3]), noise, work[:d])
+            _shake(state, first, count, at, n, whole, maps, constants[0] * dt, constants[2] != 0, work)
+        elif kind == MEASURE:
+            measure(middle if dt else state, first, count, block, at, n, sums)
+        else:
+            source, target = (state, middle) if kind == LOOK else (middle, state)
+            forces(source, at, Tape(code, numbers, rows), gradient, work)
+            for i in range(d):
+                if kind == LOOK:
+                    copy, original = middle[i, at:], state[i, at:]
+                    for p in range(count * n):
+                        copy[p] = original[p]
+                for e in range(count):
+                    r, to = first + e, at + e * n
+                    for j in range(d):
+                        add(target, i, to, -dt * maps[r, i, j], work, d + j, e * n, 0.0, n)
+                    add(target, i, to, dt * constants[1], source, i, to, maps[r, 2 * d, i], n)
+
+
+@njit(cache=True, fastmath={"contract"})
+def _draw(stream: np.uint64, first: int, draws: int, noise: Array, out: Array) -> None:
+    weight = draws**-0.5
+    for i in range(len(out)):
+        row = out[i]
+        row[:] = 0
+        for k in range(draws):
+            fill_normal(substream(stream, (first + k) * len(out) + i), noise)
+            for p in range(len(row)):
+                row[p] += weight * noise[p]
+
+
+@njit(cache=True, fastmath={"contract", "reassoc"}, error_model="numpy")
+def _shake(
+    state: Array, first: int, count: int, at: int, n: int, whole: int, maps: Array, heat: float, is_cov: bool, xi: Array
+) -> None:  # fmt: skip
+    """dX = √(2θ) L dW over a time in which θt = `heat`, with the noise in the first rows of `xi`.
+
+    A covariance grows meanwhile, by exp(2θt(1 − 1/N)) on average. In a small ensemble it also follows the noise itself.
+    With s² = 2θt, a lower triangular L and B = Cov(ξ, L⁻¹x), the step s L (I + s (B + Bᵀ)/4) ξ has the third moments
+    that come of this. The mean and the variance that its last term adds are taken back.
+    """
+    d, variance, shrink = len(state), 2 * heat, 0.0
+    follows = is_cov and whole <= BLOCK
+    if is_cov:
+        variance = math.expm1(variance * (1 - 1 / whole)) / (1 - 1 / whole)
+    if follows:
+        variance /= 1 + heat * (d + 1) / (4 * (whole - 1))
+        shrink = variance * (d + 1) / (4 * whole)
+    s, B = math.sqrt(variance), np.zeros((d, d))
+    for e in range(count):
+        r, to = first + e, at + e * n
+        for i in range(d if follows else 0):
+            for j in range(d):
+                total, centre = 0.0, maps[r, 2 * d, j]
+                for p in range(uint64(n)):
+                    total += xi[uint64(i), uint64(e * n) + p] * (state[uint64(j), uint64(to) + p] - centre)
+                total /= n
+                for k in range(j):
+                    total -= maps[r, d + j, k] * B[i, k]
+                B[i, j] = total / maps[r, d + j, j]
+        for i in range(d):
+            add(state, i, to, -shrink, state, i, to, maps[r, 2 * d, i], n)
+            for j in range(d):
+                factor = maps[r, d + i, j]
+                for k in range(d if follows else 0):
+                    factor += s / 4 * maps[r, d + i, k] * (B[k, j] + B[j, k])
+                add(state, i, to, s * factor, xi, j, e * n, 0.0, n)
+
+
+@njit(cache=True, error_model="numpy")
+def covariance_maps(mean: Array, cov: Array, maps: Array) -> None:
+    """M = Cov[X], its Cholesky factor and the mean. Any factor gives the noise the same law."""
+    d = mean.shape[1]
+    for r in range(len(maps)):
+        for i in range(d):
+            maps[r, 2 * d, i] = mean[r, i]
+            for j in range(i + 1):
+                maps[r, i, j] = maps[r, j, i] = rest = cov[r, i, j]
+                for k in range(j):
+                    rest -= maps[r, d + i, k] * maps[r, d + j, k]
+                least = 1e-16 * cov[r, i, i] + 1e-300
+                maps[r, d + i, j] = rest / maps[r, d + j, j] if j < i else math.sqrt(max(rest, least))
