@@ -60,8 +60,8 @@ class KineticScheme:
         threads = max(min(numba.get_num_threads(), grid.size // CELLS_PER_THREAD), 1)
         tallied = by_velocity if follow or model.preconditioner.interacting else by_velocity[:0]
         self.layout = strang.Layout(
-            _plan(grid.shape[:d], velocities, velocities, by_position[:0], order, threads),
-            _plan(grid.shape[d:], positions, 0, tallied, order, threads),
+            plan_pass(grid.shape[:d], velocities, velocities, by_position[:0], order, threads),
+            plan_pass(grid.shape[d:], positions, 0, tallied, order, threads),
             by_position,
             by_velocity,
             _moment_indices(d),
@@ -127,7 +127,7 @@ class KineticScheme:
         return np.where(np.isfinite(gradient).all(axis=0), gradient, 0)
 
 
-def _plan(shape: tuple[int, ...], blocks: int, stride: int, terms: Array, order: int, threads: int) -> sweeps.Pass:
+def plan_pass(shape: tuple[int, ...], blocks: int, stride: int, terms: Array, order: int, threads: int) -> sweeps.Pass:
     size = sweeps.scratch_size(shape, order + 1)
     memory = np.empty(threads * size + LANES)
     scratch = memory[-memory.ctypes.data // 8 % LANES :][: threads * size].reshape(threads, size)

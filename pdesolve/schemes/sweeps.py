@@ -5,10 +5,11 @@ A *block* is all velocities at one position, or all positions at one velocity. I
 copied out of the density, worked on in cache along each of its axes, and copied back.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit, prange
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from ..models.arguments import Array
@@ -17,7 +18,7 @@ from .simd import LANES, exceeds, load, splat, store, total, transpose
 Indices = NDArray[np.int64]
 
 ROWS = 4  # outputs summed at a time: as many as the registers hold
-GHOSTS = 8  # cells of zeros on each side of a line's active range
+PAD = ROWS + 2  # zeros at each end of a table of shares, which the sums run into
 TILES_PER_TURN = 4  # consecutive tiles that one thread takes, so that threads seldom share a cache line
 
 _inner = njit(inline="always", error_model="numpy")
@@ -40,9 +41,14 @@ class Relaxation(NamedTuple):
 NO_RELAXATION = Relaxation(np.zeros((0, 0, 0, 0)), np.zeros((0, 0), int), np.zeros((0, 0), int), np.zeros((0, 0, 0)))
 
 
+@register_jitable
+def _table_size(n: int, taps: int) -> int:
+    return 2 * (n + taps + PAD) + taps + 2
+
+
 def scratch_size(shape: tuple[int, ...], taps: int) -> int:
     """Floats that one thread needs for blocks of this shape."""
-    return LANES * (int(np.prod(shape)) + 2 * (max(shape) + 2 * GHOSTS) + 3 * (taps + 2) + LANES + 4)
+    return LANES * (int(np.prod(shape)) + max(shape) + 1 + 2 * _table_size(max(shape), taps) + taps + 2)
 
 
 @_compiled
@@ -75,120 +81,123 @@ def _copy_tile(f: Array, start: int, lanes: int, cells: int, stride: int, tile: 
 
 
 @_inner
-def _take_line(tile: Array, at: int, step: int, n: int, negligible: float, line: Array) -> tuple[int, int]:
-    """Find the range of cells that holds mass, and copy it to `line[GHOSTS + j]` with zeros on each side."""
+def _held_range(tile: Array, at: int, step: int, n: int, negligible: float) -> tuple[int, int]:
+    """The cells of a line from the first to the last that holds mass in any lane."""
     level, low, high = splat(negligible), 0, n
     while low < n and not exceeds(load(tile, at + low * step), level):
         low += 1
     while high > low and not exceeds(load(tile, at + (high - 1) * step), level):
         high -= 1
-    if low < high:
-        for j in range(GHOSTS):
-            store(line, (low + j) * LANES, splat(0.0))
-            store(line, (GHOSTS + high + j) * LANES, splat(0.0))
-        for j in range(low, high):
-            store(line, (GHOSTS + j) * LANES, load(tile, at + j * step))
     return low, high
 
 
-@_compiled
-def _flux_weights(fraction: Array, nodes: Array, work: Array, weights: Array) -> None:
-    """c_k(α) for the 2r + 2 cells k = −r … r + 1 about face j, which lies between the cells j and j + 1.
-
-    F_j = Σ c_k f_{j+k} is the mass in the strip of |α| < 1 cells that crosses the face, under the polynomial on the
-    2r + 1 cells about the upwind one. Its primitive interpolates, so the c_k are partial sums of the Lagrange weights
-    at −|α| on the nodes −r − 1 … r, whose denominators are in `nodes`. A negative α is the mirror image.
-    """
-    taps, one = len(nodes), splat(1.0)
-    for lane in range(LANES):
-        work[lane] = fraction[lane] >= 0
-    rightward = load(work, 0)
-    size, product = load(fraction, 0) * (rightward + rightward - one), one
-    for o in range(taps):
-        store(work, o * LANES, product * splat(nodes[o]))
-        product *= splat(taps // 2 - o) - size
-    product, beyond = one, splat(0.0)
-    for o in range(taps - 1, 0, -1):
-        beyond += load(work, o * LANES) * product
-        product *= splat(taps // 2 - o) - size
-        store(work, o * LANES, splat(o <= taps // 2) - beyond)
-    store(work, 0, splat(0.0))
-    store(work, taps * LANES, splat(0.0))
-    for k in range(taps):
-        mirrored = load(work, (taps - k) * LANES) * (one - rightward)
-        store(weights, k * LANES, load(work, (k + 1) * LANES) * rightward - mirrored)
-
-
 @_inner
-def _fluxes(line: Array, low: int, high: int, weights: Array, taps: int, flux: Array) -> None:
-    """flux[j + 1] = F_j for the faces j = low − 1 … high − 1, leaving out the terms that are known to be zero."""
-    r = taps // 2 - 1
-    for j in range(low - 1, high, ROWS):
-        a = b = c = d = splat(0.0)
-        for k in range(max(low - j - ROWS + 1 + r, 0) & ~1, min(high - j + r, taps), 2):
-            at, w, next_w = (GHOSTS + j - r + k) * LANES, load(weights, k * LANES), load(weights, (k + 1) * LANES)
-            f1, f2, f3 = load(line, at + LANES), load(line, at + 2 * LANES), load(line, at + 3 * LANES)
-            a = a + w * load(line, at) + next_w * f1
-            b = b + w * f1 + next_w * f2
-            c = c + w * f2 + next_w * f3
-            d = d + w * f3 + next_w * load(line, at + 4 * LANES)
-        store(flux, (j + 1) * LANES, a)
-        store(flux, (j + 2) * LANES, b)
-        store(flux, (j + 3) * LANES, c)
-        store(flux, (j + 4) * LANES, d)
+def _add_rows(tile: Array, to: int, step: int, count: int, a: Any, b: Any, c: Any, d: Any) -> None:
+    store(tile, to, load(tile, to) + a)
+    if count > 1:
+        store(tile, to + step, load(tile, to + step) + b)
+    if count > 2:
+        store(tile, to + 2 * step, load(tile, to + 2 * step) + c)
+    if count > 3:
+        store(tile, to + 3 * step, load(tile, to + 3 * step) + d)
+
+
+@_compiled
+def _flux_weights(shifts: Array, n: int, nodes: Array, work: Array, beyond: Array) -> tuple[int, int]:
+    """Fill `beyond[PAD + q − least]` with the share of a cell j that crosses into the cells from j + q on.
+
+    That is its weight in the flux through the face before j + q: the mass in the strip of m + α cells that crosses the
+    face, under the polynomial on the 2r + 1 cells about the upwind one. The polynomial's primitive interpolates, so the
+    shares are tail sums of the Lagrange weights at α on the nodes −r … r + 1, whose denominators are in `nodes`.
+    Returns `least` and the largest q that any lane reaches.
+    """
+    taps, r, one = len(nodes), len(nodes) // 2 - 1, splat(1.0)
+    wholes, mask, tails = work[:LANES], work[LANES : 2 * LANES], work[2 * LANES :]
+    lowest, highest = n + taps, -n - taps
+    for lane in range(LANES):
+        shift = min(max(shifts[min(lane, len(shifts) - 1)], -n - taps), n + taps)
+        wholes[lane] = np.floor(shift)
+        mask[lane] = shift - wholes[lane]
+        lowest, highest = min(lowest, int(wholes[lane])), max(highest, int(wholes[lane]))
+    fraction, product = load(mask, 0), one
+    for o in range(taps):
+        store(tails, o * LANES, product * splat(nodes[o]))
+        product *= fraction - splat(o - r)
+    product, tail = one, splat(0.0)
+    for o in range(taps - 1, 0, -1):
+        tail += load(tails, o * LANES) * product
+        product *= fraction - splat(o - r)
+        store(tails, o * LANES, tail)
+    store(tails, 0, one)
+
+    size = highest - lowest + taps + 2 * PAD
+    for q in range(size):
+        store(beyond, q * LANES, splat(0.0))
+    for lane in range(LANES):  # the lanes that move by the same whole cells go together
+        whole, is_first = wholes[lane], True
+        for other in range(LANES):
+            mask[other] = wholes[other] == whole
+            is_first &= other >= lane or wholes[other] != whole
+        if is_first:
+            chosen, origin = load(mask, 0), PAD + int(whole) - lowest
+            for q in range(origin + taps):
+                store(beyond, q * LANES, load(beyond, q * LANES) + chosen * load(tails, max(q - origin, 0) * LANES))
+    return lowest - r, highest + r + 1
 
 
 @_compiled
 def _sweep(
     tile: Array, cells: int, n: int, stride: int, shifts: Array, nodes: Array, floor: float, work: Array, leaks: Array
 ) -> None:
-    """Move each lane by its shift = m + α cells along one axis: f_j ← f_j − F_j + F_{j−1}, then j ← j + m.
+    """Move each lane by its shift along one axis: a cell gains the flux through one face, and loses the next one's.
 
-    Cells outside a line's range of mass stay where they are, so the mass is exact whatever `floor` is.
+    No flux passes the faces beyond where a line's range of mass lands, and cells outside that range stay where they
+    are, so the mass is exact whatever `floor` is. The cells −1 and n stand for the outside of the box.
     """
-    taps, step, room = len(nodes), stride * LANES, (n + 2 * GHOSTS) * LANES
-    line, flux, rest = work[:room], work[room : 2 * room], work[2 * room :]
-    fraction, wholes, masks = rest[:LANES], rest[LANES : 2 * LANES], rest[2 * LANES :]
-    weights = masks[LANES * LANES :]
+    r, step, room = len(nodes) // 2 - 1, stride * LANES, _table_size(n, len(nodes)) * LANES
+    beyond, shares, line = work[:room], work[room : 2 * room], work[2 * room :]
+    least, most = _flux_weights(shifts, n, nodes, line, beyond)
+    origin = PAD - least
+    for q in range(most + origin + PAD):
+        store(shares, q * LANES, load(beyond, q * LANES) - load(beyond, (q + 1) * LANES))
 
-    # Lanes share an m where they can, and masks[g] marks those that move by wholes[g].
-    groups = 0
-    for lane in range(LANES):
-        shift, group = min(max(shifts[lane], -n - 2.0), n + 2.0) if lane < len(shifts) else wholes[0], 0
-        while group < groups and abs(shift - wholes[group]) >= 1:
-            group += 1
-        if group == groups:
-            rising = lane < len(shifts) - 1 and shifts[lane + 1] > shifts[lane]
-            wholes[group] = np.ceil(shift) if rising else np.floor(shift)
-            store(masks, group * LANES, splat(0.0))
-            groups += 1
-        masks[group * LANES + lane], fraction[lane] = 1.0, shift - wholes[group]
-    _flux_weights(fraction, nodes, weights[taps * LANES :], weights)
-
-    below = above = splat(0.0)
+    below = above = zero = splat(0.0)
     for slab in range(0, cells * LANES, n * step):
         for at in range(slab, slab + step, LANES):
-            low, high = _take_line(tile, at, step, n, floor, line)
+            low, high = _held_range(tile, at, step, n, floor)
             if low == high:
                 continue
-            _fluxes(line, low, high, weights, taps, flux)
-            store(flux, (high + 1) * LANES, splat(0.0))
-            entering = splat(0.0)
-            for j in range(low - 1, high + 1):
-                leaving = load(flux, (j + 1) * LANES)
-                store(line, (GHOSTS + j) * LANES, load(line, (GHOSTS + j) * LANES) - leaving + entering)
-                entering = leaving
+            first = min(max(low + least + r, -1), n - 1)
+            last = min(first + 1 + (max(high + most - r - first - 2, 0) + ROWS - 1) // ROWS * ROWS, n)
+            to_first = to_last = zero
             for j in range(low, high):
-                store(tile, at + j * step, splat(0.0))
-            for group in range(groups):
-                m, mask = int(wholes[group]), load(masks, group * LANES)
-                for j in range(low - 1, min(high + 1, -m)):
-                    below += mask * load(line, (GHOSTS + j) * LANES)
-                for j in range(max(low - 1, -m), min(high + 1, n - m)):
-                    to = at + (j + m) * step
-                    store(tile, to, load(tile, to) + mask * load(line, (GHOSTS + j) * LANES))
-                for j in range(max(low - 1, n - m), high + 1):
-                    above += mask * load(line, (GHOSTS + j) * LANES)
+                f = load(tile, at + j * step)
+                store(line, j * LANES, f)
+                store(tile, at + j * step, zero)
+                to_first += f * (splat(1.0) - load(beyond, (origin + min(max(first + 1 - j, least), most + 1)) * LANES))
+                to_last += f * load(beyond, (origin + min(max(last - j, least), most + 1)) * LANES)
+            store(line, high * LANES, zero)
+            if first < 0:
+                below += to_first
+            else:
+                store(tile, at + first * step, load(tile, at + first * step) + to_first)
+            if last == n:
+                above += to_last
+            else:
+                store(tile, at + last * step, load(tile, at + last * step) + to_last)
+
+            for i in range(first + 1, last, ROWS):
+                a = b = c = d = zero
+                j, end = max(low, i - most), min(high, i + ROWS - least)
+                while j < end:
+                    q, f, g = (origin + i - j) * LANES, load(line, j * LANES), load(line, (j + 1) * LANES)
+                    w0, w1, w2 = load(shares, q), load(shares, q + LANES), load(shares, q + 2 * LANES)
+                    a = a + g * load(shares, q - LANES) + f * w0
+                    b = b + g * w0 + f * w1
+                    c = c + g * w1 + f * w2
+                    d = d + g * w2 + f * load(shares, q + 3 * LANES)
+                    j += 2
+                _add_rows(tile, at + i * step, step, last - i, a, b, c, d)
     leaks[0] += total(below)
     leaks[1] += total(above)
 
@@ -202,9 +211,10 @@ def _relax(
     step, below, above = stride * LANES, splat(0.0), splat(0.0)
     for slab in range(0, cells * LANES, n * step):
         for at in range(slab, slab + step, LANES):
-            low, high = _take_line(tile, at, step, n, floor, line)
+            low, high = _held_range(tile, at, step, n, floor)
             for j in range(low, high):
-                f = load(line, (GHOSTS + j) * LANES)
+                f = load(tile, at + j * step)
+                store(line, j * LANES, f)
                 below += splat(losses[0, np.uint64(j)]) * f
                 above += splat(losses[1, np.uint64(j)]) * f
                 store(tile, at + j * step, splat(0.0))
@@ -214,19 +224,12 @@ def _relax(
                     continue
                 a = b = c = d = splat(0.0)
                 for j in range(begin, end):
-                    f, k = load(line, (GHOSTS + j) * LANES), np.uint64(j - first[group])
+                    f, k = load(line, j * LANES), np.uint64(j - first[group])
                     a += splat(band[k, 0]) * f
                     b += splat(band[k, 1]) * f
                     c += splat(band[k, 2]) * f
                     d += splat(band[k, 3]) * f
-                to, left = at + group * ROWS * step, n - group * ROWS
-                store(tile, to, load(tile, to) + a)
-                if left > 1:
-                    store(tile, to + step, load(tile, to + step) + b)
-                if left > 2:
-                    store(tile, to + 2 * step, load(tile, to + 2 * step) + c)
-                if left > 3:
-                    store(tile, to + 3 * step, load(tile, to + 3 * step) + d)
+                _add_rows(tile, at + group * ROWS * step, step, n - group * ROWS, a, b, c, d)
     leaks[0] += total(below)
     leaks[1] += total(above)
 
@@ -234,16 +237,20 @@ def _relax(
 @_compiled
 def _tally(tile: Array, cells: int, terms: Array, work: Array, sums: Array) -> None:
     """sums[lane, q] = Σ terms[q, cell] · tile[cell, lane]."""
-    for q in range(len(terms)):
-        even = odd = splat(0.0)
-        for cell in range(0, cells - 1, 2):
-            even += splat(terms[q, np.uint64(cell)]) * load(tile, cell * LANES)
-            odd += splat(terms[q, np.uint64(cell + 1)]) * load(tile, (cell + 1) * LANES)
-        if cells % 2:
-            even += splat(terms[q, cells - 1]) * load(tile, (cells - 1) * LANES)
-        store(work, 0, even + odd)
-        for lane in range(len(sums)):
-            sums[lane, q] = work[lane]
+    for q in range(0, len(terms), 3):  # three at a time, so that no sum waits for its last addition
+        one, two, three = terms[q], terms[min(q + 1, len(terms) - 1)], terms[min(q + 2, len(terms) - 1)]
+        a = b = c = splat(0.0)
+        for cell in range(cells):
+            f = load(tile, cell * LANES)
+            a += splat(one[np.uint64(cell)]) * f
+            b += splat(two[np.uint64(cell)]) * f
+            c += splat(three[np.uint64(cell)]) * f
+        store(work, 0, a)
+        store(work, LANES, b)
+        store(work, 2 * LANES, c)
+        for k in range(min(3, len(terms) - q)):
+            for lane in range(len(sums)):
+                sums[lane, q + k] = work[k * LANES + lane]
 
 
 class Pass(NamedTuple):
