@@ -22,6 +22,9 @@ from .grid import Axis
 WINDOW = 3.0  # w: a wider window passes shorter waves, and needs a longer band
 REACH = 7.8  # deviations, beyond which a Gaussian weight is round-off
 RESOLVED = 2.5  # cells; a Gaussian this wide needs no filtering
+DENSE_BANDS = 8  # a matrix up to this many bands wide is faster kept dense
+
+Matrix = Array | sparse.csr_array
 
 
 class Band(NamedTuple):
@@ -34,11 +37,23 @@ class Band(NamedTuple):
     def cells(self) -> NDArray[np.int64]:
         return self.first[:, None] + np.arange(self.weights.shape[1])
 
-    def matrix(self, cells: NDArray[np.int64], count: int) -> sparse.csr_array:
+    def matrix(self, cells: NDArray[np.int64], count: int) -> Matrix:
         """As a (sources, count) matrix with the weights in the columns `cells`, less those out of range."""
+        if count <= DENSE_BANDS * self.weights.shape[1]:
+            return _dense(cells, self.weights, count)
         inside = (cells >= 0) & (cells < count)
         rows = np.concatenate([[0], np.cumsum(inside.sum(axis=1))])
         return sparse.csr_array((self.weights[inside], cells[inside], rows), shape=(len(cells), count))
+
+
+@njit(cache=True)
+def _dense(cells: NDArray[np.int64], weights: Array, count: int) -> Array:
+    matrix = np.zeros((len(cells), count))
+    for j in range(len(cells)):
+        for k in range(cells.shape[1]):
+            if 0 <= cells[j, k] < count:
+                matrix[j, cells[j, k]] += weights[j, k]
+    return matrix
 
 
 def spread(axis: Axis, centres: Array, deviation: float = 0.0, smallest: float = 0.0) -> Band:
@@ -53,12 +68,25 @@ def spread(axis: Axis, centres: Array, deviation: float = 0.0, smallest: float =
 def _spread_points(at: Array, stretch: float) -> tuple[NDArray[np.int64], Array]:
     half = math.ceil(REACH * WINDOW * stretch)
     first, weights = np.empty(len(at), np.int64), np.empty((len(at), 2 * half))
-    for j in range(len(at)):
+    turn_c, turn_s, bend = math.cos(math.pi / stretch), math.sin(math.pi / stretch), 1 / (WINDOW * stretch) ** 2
+    fall = math.exp(-bend)
+    for j in range(len(at)):  # the sine and the window go from cell to cell by recurrences
         first[j] = math.floor(at[j]) - half + 1
+        s, total = first[j] - at[j], 0.0
+        c, sine = math.cos(math.pi * s / stretch), math.sin(math.pi * s / stretch)
+        window, ratio = math.exp(-bend * s * s / 2), math.exp(-bend * (s + 0.5))
         for k in range(2 * half):
-            s = (first[j] + k - at[j]) / stretch
-            sinc = math.sin(math.pi * s) / (math.pi * s) if s else 1.0
-            weights[j, k] = sinc * math.exp(-(s * s) / (2 * WINDOW**2)) / stretch
+            angle = math.pi * (first[j] + k - at[j]) / stretch
+            weights[j, k] = window * (sine / angle if abs(angle) > 1 else math.sin(angle) / angle if angle else 1.0)
+            total += weights[j, k]
+            c, sine, window, ratio = (
+                c * turn_c - sine * turn_s,
+                sine * turn_c + c * turn_s,
+                window * ratio,
+                ratio * fall,
+            )
+        for k in range(2 * half):
+            weights[j, k] /= total
     return first, weights
 
 
@@ -94,20 +122,20 @@ def _spread_gaussians(at: Array, sigma: float) -> tuple[NDArray[np.int64], Array
     return first, weights
 
 
-def along(matrix: sparse.csr_array, values: Array, axis: int) -> Array:
+def along(matrix: Matrix, values: Array, axis: int) -> Array:
     """Apply a (new, old) matrix along one axis of `values`."""
     new, old = matrix.shape
     blocks = values.reshape(math.prod(values.shape[:axis]), old, -1)
-    if new * old > 8 * matrix.nnz:  # a narrow band
+    if sparse.issparse(matrix):
         result = np.empty((len(blocks), new, blocks.shape[2]))
         step = max(2**16 // blocks[0].size, 1)
         for at in range(0, len(blocks), step):
             product = matrix @ blocks[at : at + step].swapaxes(0, 1).reshape(old, -1)
             result[at : at + step] = product.reshape(new, -1, blocks.shape[2]).swapaxes(0, 1)
     elif blocks.shape[2] == 1:
-        result = blocks[:, :, 0] @ matrix.toarray().T
+        result = blocks[:, :, 0] @ matrix.T
     else:
-        result = matrix.toarray() @ blocks
+        result = matrix @ blocks
     return result.reshape(*values.shape[:axis], new, *values.shape[axis + 1 :])
 
 

@@ -5,15 +5,16 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
-from scipy import fft, sparse
+from scipy import fft
 
 from ..models.arguments import Array
 from ..models.laws import Box, Law, open_mesh, tensor_rule
 from . import splines
 from .grid import Axis, Grid
-from .projection import along, line_sums, spread
+from .projection import Matrix, along, line_sums, spread
 
 FINEST_QUADRATURE = 2**21  # points on which an integrand with kinks or jumps is summed
+SMOOTH_WITHIN = 2e-6  # the relative difference of two sums that shows an integrand to be smooth
 SLAB = 2**21  # cells that are worked on at a time, to bound temporary arrays
 
 
@@ -103,29 +104,35 @@ class Table:
             values = values.reshape(axis.cells, -1).T @ fft.idct(2 * np.diff(primitive, axis=0)).T
         return values.reshape([len(cuts) - 1 for cuts in edges])
 
-    def average(self, function: Callable[[Sequence[Array]], Array]) -> float:
-        """The mean of `function` of the coordinates. A rough integrand is summed again on a much finer mesh."""
+    def average(self, function: Callable[[Sequence[Array]], Array], refine: bool = True) -> float:
+        """The mean of `function` of the coordinates. With `refine`, a rough integrand is summed on a much finer mesh."""
 
         def on(shape: Sequence[int]) -> tuple[float, float]:
-            lines = [Axis(a.low, a.high, n).centres for a, n in zip(self.grid.axes, shape, strict=True)]
-            values = self.values if tuple(shape) == self.values.shape else self.on_mesh(lines)
-            sums = np.zeros(2)
+            lines, values = (
+                [Axis(a.low, a.high, n).centres for a, n in zip(self.grid.axes, shape, strict=True)],
+                self.values,
+            )
+            if tuple(shape) != values.shape:  # the cosine series, up to a factor
+                values = fft.dctn(values)
+                for axis, n in enumerate(shape):
+                    values = fft.idct(values, n=n, axis=axis)
+            sums, mass = np.zeros(2), values.sum()
             for rows in slabs(shape):
                 density, terms = values[rows], function(open_mesh([lines[0][rows], *lines[1:]]))
                 if not np.isfinite(terms).all():  # harmless where there is next to no mass
-                    if density[~np.isfinite(terms)].sum() > 1e-6 * values.sum():
+                    if density[~np.isfinite(terms)].sum() > 1e-6 * mass:
                         return math.nan, math.nan
                     terms = np.where(np.isfinite(terms), terms, 0)
                 terms = terms * density
                 sums += terms.sum(), np.abs(terms).sum()
-            return sums[0] / values.sum(), sums[1] / values.sum()
+            return sums[0] / mass, sums[1] / mass
 
         shape = self.values.shape
         room = (FINEST_QUADRATURE / self.values.size) ** (1 / len(shape))
         plain, size = on(shape)
-        if room < 1.5 or abs(on([n + n // 4 * 2 + 1 for n in shape])[0] - plain) <= 1e-7 * size:
+        if not refine or room < 1.5 or abs(on([n + n // 4 * 2 + 1 for n in shape])[0] - plain) <= SMOOTH_WITHIN * size:
             return plain
-        return on([min(int(n * room) // 2 * 2, max(2**16, 2 * n)) for n in shape])[0]
+        return on([max(fft.prev_fast_len(min(int(n * room), max(2**16, 2 * n)) // 2, True) * 2, n) for n in shape])[0]
 
 
 def _empty_cells(masses: Array, tail: float) -> float:
@@ -144,7 +151,7 @@ def slabs(shape: Sequence[int]) -> list[slice]:
     return [slice(at, at + step) for at in range(0, shape[0], step)]
 
 
-def _interpolation(axis: Axis, points: Array) -> sparse.csr_array:
+def _interpolation(axis: Axis, points: Array) -> Matrix:
     """From centre values to `points`. The values are mirrored at the faces of the box, and zero beyond them."""
     band = spread(axis, points)
     folded = band.cells % (2 * axis.cells)

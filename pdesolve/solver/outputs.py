@@ -38,7 +38,7 @@ class Recorder:
         values *= min(max(state.mass, 0), 1) / (values.sum() * grid.cell_volume or 1.0)
         values.flags.writeable = False
         table = Table(grid, values)
-        energy = table.marginal(range(d)).average(lambda x: self.problem.model.potential(*x))
+        energy = table.marginal(range(d)).average(lambda x: self.problem.model.potential(*x), refine=False)
         energy += (table.mean[d:] @ table.mean[d:] + np.trace(table.cov[d:, d:])) / 2
         entropy = sum(entr(values[rows] / (table.mass or 1.0)).sum() for rows in slabs(grid.shape)) * grid.cell_volume
         return self.frame(Snapshot(time, self.problem.axes, table, error, self.problem), outflow, entropy, energy)

@@ -58,7 +58,7 @@ class Equation:
     def error(self, march: March, check: March) -> float:
         """Richardson's estimate, from how much wider the cells of `check` have been, and are."""
         density = march.density
-        difference = (wasserstein(density, check.density) / deviations(self.problem, density))
+        difference = wasserstein(density, check.density) / deviations(self.problem, density)
         log_ratio = (check.log_widths - march.log_widths) / (march.time - self.problem.start.time)
         log_ratio = (log_ratio + np.log(check.grid.widths / march.grid.widths)) / 2
         rate = 1 if march.was_sharp else min(SMOOTH_RATE, self.settings.order)

@@ -28,11 +28,14 @@ from .opening import plan_opening
 from .placement import place
 
 MOST_STEPS = 8  # in a segment's coarsest run: more would blunt the extrapolation, fewer add overhead
+MOST_FIXED_STEPS = 32  # likewise when the grid and the step are fixed, and there is nothing to adapt
 MOST_ATTEMPTS = 60
+MOST_SAVINGS = 4.0  # budgets that one segment may spend if earlier ones saved them; beyond, its estimate is unsure
 FIRST_STEP = 0.6  # time scales, at tol = 1e-4
 # Grids use only a small part of their shares. Should the errors add up to more than tol, a second run decides.
 SPACE_OVERBOOKING, LEAK_OVERBOOKING = 4.0, 3.0
 NEGLIGIBLE = 0.1  # of the budget: the mass of the cells that a pass may leave in place
+SPARE_BOX, LEAST_SPARE_BOX, CHEAP_CELLS = 0.15, 0.08, 10_000  # empty cells against segments that are run again
 TAIL = 0.3  # of what a face may leak: the mass that may lie beyond it
 
 KINK_SHARE = 0.35  # of tol, for the error across kinks, which does not add up from step to step
@@ -62,7 +65,8 @@ class March:
     def _open(self, longest: float) -> None:
         first_step = min(FIRST_STEP * (self.tol / 1e-4) ** (1 / 6), 1)
         tail = TAIL * self._face_leak(self._shared(0.05 * self.tol))
-        dt, self.sharp_for, self.forecast = plan_opening(self.problem, first_step, MOST_STEPS, tail, longest)
+        steps = 0 if self.settings.grid else MOST_STEPS
+        dt, self.sharp_for, self.forecast = plan_opening(self.problem, first_step, steps, tail, longest)
         self.dt = self.settings.dt or dt
 
     @property
@@ -132,6 +136,7 @@ class March:
             steps = min(math.ceil(self.sharp_for * steps_left / left), steps_left)
         else:
             most = int(min(max(longest / self.dt + 1e-6, 2), MOST_STEPS))
+            most = MOST_FIXED_STEPS if self.settings.grid and self.settings.dt else most
             steps = math.ceil(steps_left / math.ceil(steps_left / most))
         return left if steps == steps_left else left * steps / steps_left, steps
 
@@ -209,8 +214,10 @@ class March:
         # Terms of the expansion fall by about fourth/second each. The runs differ by their spatial errors too.
         error = fourth * min(max(20 * fourth / max(second, 1e-300), 0.1), 1.0)
         allowed = max(budget.time, 0.01 * space.sum(), 2 * found.kink_error.sum())
-        if not self.settings.dt and not self._adapt_step(span / steps, error / allowed, longest_step):
-            return False
+        if not self.settings.dt:
+            self._adapt_step(span / steps, error / allowed, longest_step)
+            if not error <= max(allowed, min(self._time_savings(span), MOST_SAVINGS * allowed)):
+                return False
 
         if self.table is None:
             self.errors, self.outflow = moving, lost
@@ -265,13 +272,17 @@ class March:
         scheme = KineticScheme(self.model, grid, start.values, order, follow, negligible, self.kinked.any())
         return Segment(scheme, span, steps, on_steps)
 
-    def _adapt_step(self, used: float, excess: float, longest: float) -> bool:
-        """Set the next step from the time error over its limit, and say whether that was kept."""
+    def _adapt_step(self, used: float, excess: float, longest: float) -> None:
+        """Set the next step from the time error over its limit."""
         factor = min(max((0.5 / max(excess, 1e-12)) ** 0.2, 0.25), 1.5) if math.isfinite(excess) else 0.25
         # A step that was cut short by an output says little about a longer one.
         self.dt = used * factor if factor < 1.5 else max(used * factor, self.dt)
         self.dt = min(self.dt, max(longest, used / 2))
-        return excess <= 1
+
+    def _time_savings(self, span: float) -> float:
+        """What is left of the share of tol for time errors up to the end of this segment."""
+        begin, end = self.problem.start.time, self.problem.times[-1]
+        return self._shared(self.tol * (self.time + span - begin) / (end - begin)).time - self.errors.time
 
     def _foresee(self, start: Table, result: Table, segment: Segment, found: Findings) -> Forecast:
         """Under a linear force the covariance says what is to come. Otherwise the last segment's trends go on."""
@@ -292,4 +303,7 @@ class March:
         drift, middle = (result.mean - start.mean) / span, (len(details) - 1) // 2
         growth = OUTWARD * ((support - start.support(TAIL * allowed)) / span - drift[:, None])
         rate = ~self.kinked * np.log(details[middle] / details[-1]) / (span * (1 - middle / (len(details) - 1)))
+        # Mass that swings comes back, so the box shrinks only slowly, and least where cells are cheapest.
+        spare = np.diff(bounds) * max(SPARE_BOX / (1 + grid.size / CHEAP_CELLS), LEAST_SPARE_BOX / self.problem.dim**2)
+        bounds = bounds + OUTWARD * np.clip(OUTWARD * (grid.bounds - bounds), 0, spare)
         return from_trend(self.dt, MOST_STEPS, bounds, growth, drift, details[-2:].min(axis=0), rate)
