@@ -112,7 +112,8 @@ class _Series:
             return False
         return self.refine == "tolerance" or (self.exact is None and self.survey.has_shock)
 
-    def run(self, tol: float = TIGHTEST_TOL, **settings: Any) -> Run:
+    def run(self, tol: float | None = None, **settings: Any) -> Run:
+        tol = tol or ladders.step_tolerance(self.problem, self.stated)
         problem, settings = self.problem, {"order": self.order, "tol": tol, "progress": False, **settings}
         if not self.is_warm:  # compiling is no part of a run's seconds
             solve(problem.model, problem.start, problem.start.time + self.span / 8, **settings)

@@ -9,7 +9,7 @@ import numpy as np
 from ..mesh.grid import MIN_CELLS, Grid
 from ..models.problem import Problem
 from ..results.solution import Solution
-from ..solver.settings import check_settings
+from ..solver.settings import TIGHTEST_TOL, check_settings
 
 LEVELS = 5
 STEPS = np.array([1, 1.5, 2, 3, 4])  # the counts of steps, over the fewest
@@ -51,8 +51,15 @@ def cells(problem: Problem, grid: Grid, order: int, resolved: Grid) -> list[int]
 
 def resolving(problem: Problem, grid: Grid) -> Grid:
     """A grid on which steps can be compared."""
-    kinetic = problem.model.equation == "kinetic" and problem.dim == 1
-    return with_cells(grid, min((1.7 if kinetic else 1) * max(grid.shape), _affordable(problem, grid)))
+    factor = {"kinetic": 1.7, "overdamped": 3}.get(problem.model.equation, 1) if problem.dim == 1 else 1
+    return with_cells(grid, min(factor * max(grid.shape), _affordable(problem, grid)))
+
+
+def step_tolerance(problem: Problem, order: int) -> float:
+    """The tolerance that keeps the steps' error below the grid's. Runge–Kutta steps err by a thousandth of theirs."""
+    if problem.model.equation == "kinetic":
+        return TIGHTEST_TOL
+    return 1e-8 if order > 4 and problem.dim == 1 else 1e-6
 
 
 def tied_step(problem: Problem, grid: Grid, order: int) -> float | None:

@@ -20,7 +20,7 @@ LOOKS = 8  # times at which the solution's extent is taken
 GAUSSIAN_TAIL = {1: 1e-15, 2: 1e-15, 3: 1e-9, 4: 1e-8, 6: 1e-4}  # by the number of axes: what the box leaves out
 GAUSSIAN_CELLS = 2.0  # per deviation, at which a high order is accurate
 SURVEY_TOL = {1: 1e-7, 2: 1e-6, 3: 1e-4, 4: 1e-3, 6: 1e-2}
-PADDING = 0.1  # of a surveyed box on each side, since a study's errors go far below the survey's
+PADDING = 0.12  # of a surveyed box on each side, since a study's errors go far below the survey's
 
 
 def exact_or_none(model: Dynamics, start: Start, times: Any) -> Solution | None:
@@ -51,10 +51,10 @@ def survey(problem: Problem, is_exact: bool) -> Survey:
         if widths:
             return Survey(_covering(problem, [law.support(GAUSSIAN_TAIL[axes]) for law in normals], widths, 0))
     solution = solve(model, start, times[1:], tol=SURVEY_TOL[axes], progress=False)
-    grids = [frame.grid for frame in solution.frames if frame.grid]
+    looks = [solution.at(time) for time in solution.times]
     deviations = np.sqrt(np.diag(problem.cov))[:axes]
-    boxes = [problem.mean[:axes, None] + 6.5 * np.outer(deviations, [-1, 1]), *(grid.bounds for grid in grids)]
-    return Survey(_covering(problem, boxes, [grid.widths for grid in grids], PADDING), solution.at(times[-1]))
+    boxes = [problem.mean[:axes, None] + 5.5 * np.outer(deviations, [-1, 1]), *(look.law.support(SURVEY_TOL[axes] / 100) for look in looks)]
+    return Survey(_covering(problem, boxes, [look.grid.widths for look in looks], PADDING), looks[-1])
 
 
 def _covering(problem: Problem, boxes: Any, widths: Any, padding: float) -> Grid:
