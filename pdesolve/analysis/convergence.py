@@ -24,13 +24,14 @@ from ..solver.settings import TIGHTEST_TOL, as_tolerance
 from ..solver.solve import MAX_DIM, solve
 from . import ladders
 from .distances import distance
-from .references import Survey, exact_or_none, survey
+from .references import Survey, exact_or_none, survey, tightening
 
 REFINEMENTS = ("space", "time", "tolerance")
 ROUND_OFF = 1e-13  # in L1, after some thousands of steps
 CLEARANCE = 3.0  # times the floor, below which an error is marked
 MARGIN = 20.0  # by which a finer run should beat the least error: more costs further runs, and less bends the last order
-STALL_BELOW, STALL = 1e-8, 0.5  # an error this small, whose order falls to this share of the best, has met a floor
+# An error this small has met a floor, if its order has fallen for good to the share STALL of the best.
+STALL_BELOW, STALL = {"space": 1e-8, "time": 1e-4, "tolerance": 0.0}, 0.5
 
 
 def convergence(
@@ -138,7 +139,7 @@ class _Series:
         runs = [self.run(grid=grid, dt=ladders.tied_step(self.problem, grid, self.stated)) for grid in grids]
         spacings = [grid.cell_volume ** (1 / len(grid.axes)) for grid in grids]
         finer = (ladders.with_cells(base, factor * levels[-1]) for factor in ladders.FINER[len(base.axes)])
-        lost = abs(1 - runs[-1].snapshot.mass) if self.problem.model.equation != "hydrodynamic" else 0.0
+        lost = abs(1 - runs[-1].snapshot.mass)
         if self.exact is not None:
             return self.result(levels, spacings, runs, self.exact, "the exact solution", lost)
         surveyed = self.survey.last
@@ -181,15 +182,24 @@ class _Series:
         raise AccuracyError(f"even {count} steps do not resolve the motion up to t = {self.time:g}: give levels")
 
     def in_tolerance(self) -> Convergence:
-        levels = self.levels or ladders.tolerances(self.problem, self.exact is None and self.survey.is_rough)
-        runs = [self.run(tol) for tol in levels]
+        runs: dict[float, Run] = {}
+
+        def run(tol: float) -> Solution:
+            return runs.setdefault(tol, self.run(tol)).solution
+
+        if self.levels:
+            runs = {tol: self.run(tol) for tol in self.levels}
+        else:
+            tightening(run, ladders.TIGHTEST[len(self.problem.axes)], ladders.MOST_WORK / (1 if self.exact else 10))
+        levels, results = list(runs), list(runs.values())
         if self.exact is not None:
-            return self.result(levels, levels, runs, self.exact, "the exact solution", 0.0)
-        tol = max(levels[-1] / 10, TIGHTEST_TOL)
+            return self.result(levels, levels, results, self.exact, "the exact solution", 0.0)
+        # The error falls as the tolerance does, so the finer run's is in that proportion to the last one's.
+        is_dear = results[-1].solution.work * levels[-1] > results[-2].solution.work * levels[-2] and not self.order
+        tol = max(levels[-1] / (4 if is_dear else 10), TIGHTEST_TOL)
         best = self.run(tol, order=None).snapshot
-        # An estimate errs high, by about as much as it does in the last run.
-        caution = self.error(runs[-1].snapshot, best) / max(runs[-1].snapshot.error_estimate, 1e-300)
-        return self.result(levels, levels, runs, best, f"a finer run, to tol = {tol:g}", caution * best.error_estimate)
+        floor = self.error(results[-1].snapshot, best) * tol / levels[-1]
+        return self.result(levels, levels, results, best, f"a finer run, to tol = {tol:g}", floor)
 
     def refined(self, runs: list[Run], finer: Iterator[Run]) -> tuple[Run, float]:
         """The first of ever `finer` runs that is good enough to judge by, or else the last, and its own error."""
@@ -203,8 +213,8 @@ class _Series:
 
     def result(self, levels: Any, spacings: Any, runs: list[Run], right: Snapshot, name: str, floor: float) -> Convergence:
         errors = np.array([self.error(run.snapshot, right) for run in runs])
-        floor = max(floor, ROUND_OFF, _stall(errors, np.array(spacings)) if self.refine != "tolerance" else 0)
-        scheme = runs[0].solution.method.split(" on a ")[0].split(": ")[-1]
+        floor = max(floor, ROUND_OFF, _stall(errors, np.array(spacings), STALL_BELOW[self.refine]))
+        scheme = runs[0].solution.method.partition(": ")[2].partition(" on a ")[0]
         return Convergence(
             model=repr(self.problem.model),
             time=self.time,
@@ -222,8 +232,9 @@ class _Series:
         )
 
 
-def _stall(errors: Array, spacings: Array) -> float:
+def _stall(errors: Array, spacings: Array, below: float) -> float:
     """The level at which small errors stop falling, or 0."""
     orders = np.diff(np.log(np.maximum(errors, 1e-17))) / np.diff(np.log(spacings))
-    stalled = (errors[1:] < STALL_BELOW) & (orders < STALL * np.maximum.accumulate(np.maximum(orders, 1)))
-    return float(errors[1:][stalled][0]) if stalled.any() else 0.0
+    stalled = (errors[1:] < below) & (orders < STALL * np.maximum.accumulate(np.maximum(orders, 1)))
+    last = errors[1:][np.logical_and.accumulate(stalled[::-1])[::-1]]
+    return float(max(last.min(), last.max() / 2)) if len(last) else 0.0

@@ -19,7 +19,8 @@ FIRST_ERROR = 1e-3  # of the longest step: from a larger one the order is not ye
 MOST_CELLS = {1: 1024, 2: 128**2, 3: 48**3, 4: 44**4, 6: 16**6}
 MOST_KINETIC_CELLS = 512**2  # in the plane, where no limit ties the step to the cell
 FINER = {1: (1, 2, 4, 8), 2: (0.5, 1, 2), 3: (1, 1.25), 4: (1, 1.2), 6: (1, 1.1)}
-TIGHTEST = {1: 1e-8, 2: 1e-7, 3: 1e-4, 4: 1e-4, 6: 1e-2}
+TIGHTEST = {1: 1e-7, 2: 1e-7, 3: 1e-5, 4: 1e-5, 6: 1e-2}
+MOST_WORK = 5e8  # cell updates of the tightest default tolerance, which take a few seconds
 TIED_ORDER = 7  # the highest whose error in space stays above that of a step tied to the cell
 
 
@@ -51,14 +52,16 @@ def cells(problem: Problem, grid: Grid, order: int, resolved: Grid) -> list[int]
 
 def resolving(problem: Problem, grid: Grid) -> Grid:
     """A grid on which steps can be compared."""
-    factor = {"kinetic": 1.7, "overdamped": 3}.get(problem.model.equation, 1) if problem.dim == 1 else 1
+    factor = {"kinetic": 1.7, "overdamped": 3}.get(problem.model.equation, 1)
+    if problem.dim > 1:
+        factor = 1.25 if problem.model.equation == "kinetic" else 1
     return with_cells(grid, min(factor * max(grid.shape), _affordable(problem, grid)))
 
 
 def step_tolerance(problem: Problem, order: int) -> float:
     """The tolerance that keeps the steps' error below the grid's. Runge–Kutta steps err by a thousandth of theirs."""
     if problem.model.equation == "kinetic":
-        return TIGHTEST_TOL
+        return TIGHTEST_TOL if problem.dim == 1 else 1e-7
     return 1e-8 if order > 4 and problem.dim == 1 else 1e-6
 
 
@@ -79,13 +82,3 @@ def tied_step(problem: Problem, grid: Grid, order: int) -> float | None:
 def is_asymptotic(coarse: Solution, fine: Solution, gap: float) -> bool:
     """Whether a run differs little from one with half its step, and that one really took twice as many."""
     return gap < FIRST_ERROR and (coarse.model.equation != "hydrodynamic" or fine.work > 1.9 * coarse.work)
-
-
-def tolerances(problem: Problem, is_rough: bool) -> list[float]:
-    tightest = TIGHTEST[len(problem.axes)]
-    if problem.model.equation == "hydrodynamic" or is_rough:
-        tightest = max(tightest, 1e-5) if not is_rough else 3e-3 if problem.dim == 1 else 1e-2
-    decades = round(math.log10(1e-2 / tightest))
-    if decades < 2:
-        return [10 * tightest, 3 * tightest, tightest]
-    return [float(f"1e-{k}") for k in range(2, 3 + decades)]
