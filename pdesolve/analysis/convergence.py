@@ -29,7 +29,9 @@ from .references import Survey, exact_or_none, survey, tightening
 REFINEMENTS = ("space", "time", "tolerance")
 ROUND_OFF = 1e-13  # in L1, after some thousands of steps
 CLEARANCE = 3.0  # times the floor, below which an error is marked
-MARGIN = 20.0  # by which a finer run should beat the least error: more costs further runs, and less bends the last order
+MARGIN = (
+    20.0  # by which a finer run should beat the least error: more costs further runs, and less bends the last order
+)
 # An error this small has met a floor, if its order has fallen for good to the share STALL of the best.
 STALL_BELOW, STALL = {"space": 1e-8, "time": 1e-4, "tolerance": 0.0}, 0.5
 
@@ -99,7 +101,7 @@ class _Series:
         self.stated, self.grid = ladders.check_scheme(problem, order, grid)
         self.time, self.span = float(problem.times[0]), float(problem.times[0] - problem.start.time)
         exact = exact_or_none(problem.model, problem.start, self.time)
-        self.exact = exact and exact.at(self.time)
+        self.exact = exact.at(self.time) if exact else None
         self.is_warm = False
 
     @cached_property
@@ -111,10 +113,10 @@ class _Series:
         """A fluid's tolerance is in W1, which is also the only measure of a shock."""
         if self.problem.model.equation != "hydrodynamic":
             return False
-        return self.refine == "tolerance" or (self.exact is None and self.survey.has_shock)
+        return self.refine == "tolerance" or (self.exact is None and self.survey.is_rough)
 
     def run(self, tol: float | None = None, **settings: Any) -> Run:
-        tol = tol or ladders.step_tolerance(self.problem, self.stated)
+        tol = tol or ladders.step_tolerance(self.problem, 2 if self.survey.is_rough else self.stated)
         problem, settings = self.problem, {"order": self.order, "tol": tol, "progress": False, **settings}
         if not self.is_warm:  # compiling is no part of a run's seconds
             solve(problem.model, problem.start, problem.start.time + self.span / 8, **settings)
@@ -125,9 +127,14 @@ class _Series:
     def error(self, snapshot: Snapshot, reference: Snapshot) -> float:
         if self.in_w1:
             deviations = np.sqrt(np.maximum(np.diag(self.problem.cov)[: self.problem.dim], np.diag(reference.cov)))
-            return max(distance(snapshot.marginal(x), reference, "w1") / s for x, s in zip(snapshot.axes, deviations, strict=True))
+            return max(
+                distance(snapshot.marginal(x), reference, "w1") / s
+                for x, s in zip(snapshot.axes, deviations, strict=True)
+            )
         if self.refine == "tolerance":
             return distance(snapshot, reference)
+        if reference is not self.exact and reference.grid == snapshot.grid:
+            return float(np.abs(snapshot.values - reference.values).sum() * snapshot.grid.cell_volume)
         return l1_difference(snapshot.table, reference.law, reference.mass)
 
     def in_space(self) -> Convergence:
@@ -176,7 +183,9 @@ class _Series:
             except AccuracyError:
                 before = None
                 continue
-            if before and ladders.is_asymptotic(before.solution, run.solution, self.error(before.snapshot, run.snapshot)):
+            if before and ladders.is_asymptotic(
+                before.solution, run.solution, self.error(before.snapshot, run.snapshot)
+            ):
                 return int(count) // 2
             before = run
         raise AccuracyError(f"even {count} steps do not resolve the motion up to t = {self.time:g}: give levels")
@@ -188,17 +197,18 @@ class _Series:
             return runs.setdefault(tol, self.run(tol)).solution
 
         if self.levels:
-            runs = {tol: self.run(tol) for tol in self.levels}
+            finer = [] if self.exact else [max(self.levels[-1] / 10, TIGHTEST_TOL)]
+            if finer == self.levels[-1:]:
+                raise ValueError(f"levels must stay above {TIGHTEST_TOL:g}, to leave room for a finer run")
+            runs = {tol: self.run(tol) for tol in self.levels + finer}
         else:
-            tightening(run, ladders.TIGHTEST[len(self.problem.axes)], ladders.MOST_WORK / (1 if self.exact else 10))
+            tightest = ladders.tightest(self.problem) / (1 if self.exact else 10)
+            tightening(run, tightest, ladders.MOST_WORK)
         levels, results = list(runs), list(runs.values())
         if self.exact is not None:
             return self.result(levels, levels, results, self.exact, "the exact solution", 0.0)
-        # The error falls as the tolerance does, so the finer run's is in that proportion to the last one's.
-        is_dear = results[-1].solution.work * levels[-1] > results[-2].solution.work * levels[-2] and not self.order
-        tol = max(levels[-1] / (4 if is_dear else 10), TIGHTEST_TOL)
-        best = self.run(tol, order=None).snapshot
-        floor = self.error(results[-1].snapshot, best) * tol / levels[-1]
+        tol, best = levels.pop(), results.pop().snapshot
+        floor = self.error(results[-1].snapshot, best) * tol / levels[-1]  # if errors fall as the tolerance does
         return self.result(levels, levels, results, best, f"a finer run, to tol = {tol:g}", floor)
 
     def refined(self, runs: list[Run], finer: Iterator[Run]) -> tuple[Run, float]:
@@ -211,7 +221,9 @@ class _Series:
                 break
         return best, floor
 
-    def result(self, levels: Any, spacings: Any, runs: list[Run], right: Snapshot, name: str, floor: float) -> Convergence:
+    def result(
+        self, levels: Any, spacings: Any, runs: list[Run], right: Snapshot, name: str, floor: float
+    ) -> Convergence:
         errors = np.array([self.error(run.snapshot, right) for run in runs])
         floor = max(floor, ROUND_OFF, _stall(errors, np.array(spacings), STALL_BELOW[self.refine]))
         scheme = runs[0].solution.method.partition(": ")[2].partition(" on a ")[0]

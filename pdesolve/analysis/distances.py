@@ -14,7 +14,7 @@ from ..models.arguments import Array, is_singular
 from ..models.axes import position_axes
 from ..models.laws import Normal, open_mesh
 from ..models.starts import Gaussian
-from ..results.closed_forms import EquilibriumSnapshot, GaussianSnapshot
+from ..results.closed_forms import EquilibriumSnapshot, GaussianSnapshot, GibbsSnapshot
 from ..results.snapshot import Snapshot
 from .marginals import project, wasserstein
 
@@ -168,7 +168,7 @@ def _kink_correction(left: Array, right: Array) -> float:
 
 def _kl(a: Snapshot, b: Snapshot) -> float:
     """Σ a log(a/b) − a, plus the mass of b: first-order errors of either law cancel in it."""
-    known = b.law if isinstance(b.law, Normal) else b if isinstance(b, EquilibriumSnapshot) else None
+    known = b.law if isinstance(b.law, Normal) else b if isinstance(b, EquilibriumSnapshot | GibbsSnapshot) else None
     grid = Grid(_extent(a, 1e-12)) if known else _overlap(a, b)
     if grid is None:
         return math.inf

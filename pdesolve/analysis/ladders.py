@@ -60,7 +60,7 @@ def resolving(problem: Problem, grid: Grid) -> Grid:
 
 def step_tolerance(problem: Problem, order: int) -> float:
     """The tolerance that keeps the steps' error below the grid's. Runge–Kutta steps err by a thousandth of theirs."""
-    if problem.model.equation == "kinetic":
+    if problem.model.equation == "kinetic" and order > 2:
         return TIGHTEST_TOL if problem.dim == 1 else 1e-7
     return 1e-8 if order > 4 and problem.dim == 1 else 1e-6
 
@@ -82,3 +82,9 @@ def tied_step(problem: Problem, grid: Grid, order: int) -> float | None:
 def is_asymptotic(coarse: Solution, fine: Solution, gap: float) -> bool:
     """Whether a run differs little from one with half its step, and that one really took twice as many."""
     return gap < FIRST_ERROR and (coarse.model.equation != "hydrodynamic" or fine.work > 1.9 * coarse.work)
+
+
+def tightest(problem: Problem) -> float:
+    """A fluid's tolerance is in W1, where an error counts for far less than in L1."""
+    tol = TIGHTEST[len(problem.axes)]
+    return max(tol, 10.0 ** (problem.dim - 7)) if problem.model.equation == "hydrodynamic" else tol

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import fft
 from scipy.special import erf, ndtri
 
+from ..mesh.cells import Cells
 from ..mesh.grid import Axis, Grid
 from ..mesh.table import Table
 from ..models.arguments import Array
@@ -16,6 +17,7 @@ from ..results.snapshot import Snapshot
 
 SAMPLE_POINTS = 1024  # at which a law's distribution function is compared with a sample's
 TAIL = 1e-17
+DEPOSITED = 2**16  # parts of cells in a projection: it is blurred by the width of one
 
 
 def _line(bounds: Array, points: int) -> Array:
@@ -69,11 +71,13 @@ def distance_to_sample(line: Snapshot, sample: Array) -> float:
 
 
 def project(snapshot: Snapshot, direction: Array) -> Snapshot:
-    """The law of direction · z. For a table it comes from the Fourier transform along that direction."""
+    """The law of direction · z. For a smooth table it comes from the Fourier transform along that direction."""
     law, centre = snapshot.law, float(direction @ snapshot.mean)
     if isinstance(law, Normal):
         variance = max(direction @ law.cov @ direction, 0.0)
         return GaussianSnapshot(snapshot.time, ["x1"], Normal(np.array([centre]), np.array([[variance]])))
+    if isinstance(law, Cells):
+        return Snapshot(snapshot.time, ["x1"], _deposit(law, direction))
     table = law.position if isinstance(law, Thermal) else law
     slopes, rest = direction[: table.values.ndim], direction[table.values.ndim :]
     blur = math.sqrt(law.temperature * rest @ rest) if len(rest) else 0.0
@@ -86,6 +90,21 @@ def project(snapshot: Snapshot, direction: Array) -> Snapshot:
     spectrum = _transform(table.values, [np.exp(-1j * np.outer(line, waves)) for line in lines])
     spectrum *= np.exp(1j * waves * axis.centres[0] - (blur * waves) ** 2 / 2) * table.grid.cell_volume / axis.width
     return Snapshot(snapshot.time, ["x1"], Table(Grid([axis.moved(centre)]), fft.irfft(spectrum, axis.cells)))
+
+
+def _deposit(law: Cells, direction: Array) -> Cells:
+    """A Fourier transform would ring at a shock. So parts of cells are shared between the two nearest of a line."""
+    parts = int(np.clip((DEPOSITED / law.grid.size) ** (1 / len(direction)), 1, 8))
+    grid = Grid([axis._replace(cells=parts * axis.cells) for axis in law.grid.axes])
+    masses = law.bin_masses([axis.faces for axis in grid.axes]).ravel()
+    along = reduce(np.add.outer, [slope * x for slope, x in zip(direction, grid.centres, strict=True)]).ravel()
+    width = np.abs(direction * grid.widths).max()
+    line = Axis.covering(along.min() - 2 * width, along.max() + 2 * width, width)
+    beyond, cell = np.modf(line.in_cells(along))
+    shares = [
+        np.bincount(cell.astype(int) + k, masses * part, line.cells) for k, part in enumerate([1 - beyond, beyond])
+    ]
+    return Cells(Grid([line]), (shares[0] + shares[1]) / line.width)
 
 
 def _transform(values: Array, phases: list[Array]) -> Array:

@@ -151,7 +151,9 @@ def _measure(wholes: list[Job], executor: Executor | None) -> list[Array]:
     for whole in wholes:
         parts = min(math.ceil(whole.n * whole.replicas / JOB), whole.replicas)
         shares = np.diff(np.linspace(0, whole.replicas, parts + 1).round().astype(int)).tolist()
-        groups.append([replace(whole, replicas=r, seed=s) for r, s in zip(shares, whole.seed.spawn(parts), strict=True)])
+        groups.append(
+            [replace(whole, replicas=r, seed=s) for r, s in zip(shares, whole.seed.spawn(parts), strict=True)]
+        )
     jobs = [job for group in groups for job in group]
     results = iter(map(_work, jobs) if executor is None else executor.map(_work_alone, jobs))
     return [_statistics(next(results) for _ in group) for group in groups]

@@ -44,7 +44,7 @@ def tightening(run: Callable[[float], Solution], tightest: float, most_work: flo
 
     They go by decades, or by half decades where a decade is dear, as at a kink or a shock.
     """
-    ladder = [tol for tol in HALF_DECADES if tol >= tightest][int(tightest < 1e-2) :]
+    ladder = [tol for tol in HALF_DECADES if tol >= 0.99 * tightest][int(tightest < 1e-2) :]
     runs = [(tol, run(tol)) for tol in ladder[:2]]
     while (last := runs[-1][0]) > ladder[-1]:
         (before, earlier), work = runs[-2], runs[-1][1].work
@@ -65,7 +65,7 @@ class Survey:
 
     grid: Grid
     last: Snapshot | None = None
-    has_shock: bool = False
+    is_rough: bool = False  # with a kink or a shock, where no scheme has its order
 
 
 def survey(problem: Problem, is_exact: bool) -> Survey:
@@ -84,13 +84,15 @@ def survey(problem: Problem, is_exact: bool) -> Survey:
     if is_fluid:  # the default tolerance is the one that gives way at a shock
         tol, solution = 1e-6, solve(model, start, times[1:], progress=False)
     else:
-        tol, solution = tightening(partial(_solve_to, problem, times[1:]), SURVEY_TOL[axes], SURVEY_WORK)[-1]
+        runs = tightening(partial(_solve_to, problem, times[1:]), SURVEY_TOL[axes], SURVEY_WORK)
+        is_rough = axes <= 2 and runs[-1][0] > 10 * SURVEY_TOL[axes]
+        tol, solution = runs[1 if is_rough else -1]
     looks = [solution.at(time) for time in solution.times]
     boxes = [look.law.support(min(tol / 100, 1e-5)) for look in looks]
     boxes.append(problem.mean[:axes, None] + 5.5 * np.outer(np.sqrt(np.diag(problem.cov))[:axes], [-1, 1]))
     grid = _covering(problem, boxes, [look.grid.widths for look in looks[LOOKS // 2 * is_sharp :]], PADDING)
     if not isinstance(solution, FluidSolution):
-        return Survey(grid, looks[-1])
+        return Survey(grid, runs[-1][1].at(times[-1]), is_rough)
     is_rough = any(not look.law.detail.all() for look in looks)
     return Survey(grid, None, solution.crossing_time is not None or is_rough)
 
