@@ -8,6 +8,8 @@ import xarray
 
 from ..mesh.grid import Axis, Grid
 from ..mesh.memory import require
+from ..models.arguments import Array
+from .fluid import Flow, FluidSolution
 from .snapshot import Snapshot
 
 if TYPE_CHECKING:
@@ -27,6 +29,8 @@ def _moments(result: "Solution | Particles") -> xarray.Dataset:
 
 def solution_dataset(solution: "Solution", axes: Sequence[str], density: bool) -> xarray.Dataset:
     dataset = _moments(solution).assign_attrs(method=solution.method)
+    if isinstance(solution, FluidSolution) and solution.crossing_time is not None:
+        dataset.attrs["crossing_time"] = solution.crossing_time
     dataset["preconditioner"] = ("time", "row", "column"), solution.preconditioner
     for name in ("mass", "outflow", "error_estimate"):
         dataset[name] = "time", getattr(solution, name)
@@ -46,15 +50,28 @@ def solution_dataset(solution: "Solution", axes: Sequence[str], density: bool) -
 def _densities(shown: Sequence[Snapshot]) -> xarray.Dataset:
     """On one grid, which covers those of all outputs with the finest of their cells."""
     names, grid = shown[0].axes, _common([snapshot.grid for snapshot in shown])
+    flows = [snapshot for snapshot in shown if isinstance(snapshot, Flow)]
     require(
-        (len(shown) + 2.0) * grid.size,
+        (len(shown) + 2.0 * len(flows) * len(names) + 2) * grid.size,
         f"the density at all outputs, on a common grid of {'×'.join(map(str, grid.shape))} cells,",
         LESS,
     )
     values = np.empty((len(shown), *grid.shape))
     for into, snapshot in zip(values, shown, strict=True):
         into[...] = snapshot.values if snapshot.grid == grid else np.maximum(snapshot.law.on_mesh(grid.centres), 0)
-    return xarray.Dataset({"density": (("time", *names), values)}, dict(zip(names, grid.centres, strict=True)))
+    dataset = xarray.Dataset({"density": (("time", *names), values)}, dict(zip(names, grid.centres, strict=True)))
+    if flows:
+        dataset["momentum"] = (
+            ("time", "component", *names),
+            np.stack([_momentum(flow, grid, rho) for flow, rho in zip(flows, values, strict=True)]),
+        )
+    return dataset
+
+
+def _momentum(flow: Flow, grid: Grid, density: Array) -> Array:
+    if flow.grid == grid:
+        return flow.momentum
+    return density * np.moveaxis(flow.velocity_at(np.stack(np.meshgrid(*grid.centres, indexing="ij"), axis=-1)), -1, 0)
 
 
 def _common(grids: Sequence[Grid]) -> Grid:

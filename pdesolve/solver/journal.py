@@ -73,7 +73,11 @@ class StoredJournal(Journal):
         return index in self.stored.frames
 
     def add(self, index: int, frame: Frame, complaints: list[str]) -> None:
-        self.stored.add(index, frame, self.equation.effort.work, complaints)
+        whole = None
+        if index == len(self.stored.problem.times) - 1:
+            whole = self.equation.solution([*(self.stored.frames[i] for i in range(index)), frame])
+            whole.warnings = complaints
+        self.stored.add(index, frame, self.equation.effort.work, whole)
 
     def offer_checkpoint(self, index: int, run: VerifiedRun) -> None:
         self.checkpoints.offer(index, run.checkpoint)

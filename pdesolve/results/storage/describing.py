@@ -1,11 +1,12 @@
 """From a problem to the JSON that identifies it in a stored run."""
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from ...mesh.cells import Cells
 from ...mesh.grid import Grid
 from ...mesh.table import Table
 from ...models.arguments import Array
@@ -15,7 +16,8 @@ from ...models.laws import Box, Normal, Truncated
 from ...models.potential import Potential
 from ...models.preconditioners import Preconditioner
 from ...models.problem import Problem
-from ...models.starts import Part, Start
+from ...models.starts import Mixture, Start
+from ..fluid import FluidSnapshot, GaussianFlow
 from .probes import AbsentFunction, Probes, same_values
 
 MOST_INLINE = 256  # numbers in an array that is written out in the JSON; part of the format
@@ -75,7 +77,8 @@ class Description:
             return {"function": self._function(field.source, lambda points: field(*points[: self.dim]).T)}
         if field.components:
             return {"components": [self._field(component) for component in field.components]}
-        return {"constant": self.array(np.broadcast_to(field.source, self.dim))}
+        vector = np.broadcast_to(field.source, self.dim)
+        return {"constant": self.array(vector if np.ptp(vector) else vector[0])}
 
     def _potential(self, potential: Potential) -> dict[str, Any]:
         return {
@@ -105,22 +108,35 @@ class Description:
         if model.equation == "kinetic":
             described |= {"friction": model.friction}
         if model.equation == "hydrodynamic":
-            described |= {"friction": model.langevin.friction, "closure": model.closure, "drag": model.drag}
-            described |= {"temperature": model.langevin.temperature}
+            described |= {"friction": model.friction, "closure": model.closure, "drag": model.drag}
         return described
 
     def _start(self, start: Start) -> dict[str, Any]:
-        parts = [self._part(*pair) for pair in zip(start.parts(1.0), start.parts(2.0), strict=True)]
-        return {"summary": repr(start)[:1000], "dim": start.dim, "time": start.time, "parts": parts}
-
-    def _part(self, part: Part, warmer: Part) -> dict[str, Any]:
-        is_open = not np.array_equal(part.velocity_cov, warmer.velocity_cov)
         return {
-            "weight": float(part.weight),
-            "law": self._law(part.law),
-            "velocity": self._vector_field(part.velocity),
-            "velocity_cov": None if is_open else self.array(part.velocity_cov),
+            "summary": repr(start)[:1000],
+            "dim": start.dim,
+            "time": start.time,
+            "parts": [*self._parts(start, 1.0)],
         }
+
+    def _parts(self, start: Start, weight: float) -> Iterator[dict[str, Any]]:
+        if isinstance(start, Mixture):
+            for share, term in zip(start.weights, start.starts, strict=True):
+                yield from self._parts(term, weight * float(share)) if share else ()
+            return
+        for part, warmer in zip(start.parts(1.0), start.parts(2.0), strict=True):
+            is_open = not np.array_equal(part.velocity_cov, warmer.velocity_cov)
+            yield {
+                "weight": weight * float(part.weight),
+                "law": self._law(part.law),
+                "velocity": self._flow(start) or self._vector_field(part.velocity),
+                "velocity_cov": None if is_open else self.array(part.velocity_cov),
+            }
+
+    def _flow(self, start: Start) -> dict[str, Any] | None:
+        if isinstance(start, GaussianFlow):
+            return {"at_mean": self.array(start.velocity), "slope": self.array(start.slope)}
+        return {"momentum": self.array(start.momentum)} if isinstance(start, FluidSnapshot) else None
 
     def _law(self, law: Any) -> dict[str, Any]:
         if isinstance(law, Normal):
@@ -130,7 +146,11 @@ class Description:
         if isinstance(law, Truncated):
             return {"kind": "density", "field": self._field(law.field), "bounds": self.array(law.box.bounds)}
         if isinstance(law, Table):
-            return {"kind": "table", "grid": describe_grid(law.grid), "density": self.array(law.values)}
+            return {
+                "kind": "cells" if isinstance(law, Cells) else "table",
+                "grid": describe_grid(law.grid),
+                "density": self.array(law.values),
+            }
         if hasattr(law, "pooled"):
             return {"kind": "points", "points": self.array(law.pooled)}
         if isinstance(described := getattr(law, "description", None), dict):

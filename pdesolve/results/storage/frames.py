@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from ...mesh.cells import Cells
 from ...mesh.grid import Grid
 from ...mesh.table import Table
 from ...models.laws import Normal
 from ...models.problem import Problem
 from ..closed_forms import GaussianSnapshot
+from ..fluid import FluidSnapshot, GaussianFlow
 from ..snapshot import Snapshot
 from ..solution import Frame
 from .describing import describe_grid
@@ -18,8 +20,9 @@ from .files import Sheet
 from .folder import Folder
 from .rebuilding import rebuild_grid
 
-LARGE = ("density",)  # the variables that are left on the disk
+LARGE = ("density", "momentum")  # the variables that are left on the disk
 NUMBERS = ("entropy", "energy", "mass", "outflow", "error_estimate")
+LAWS = {Normal: "gaussian", Table: "table", Cells: "cells"}
 HELD = 2  # frames whose densities stay in memory, so that two can be compared without reading them again
 
 
@@ -30,7 +33,7 @@ def frame_sheet(frame: Frame, problem: Problem) -> Sheet:
         "axes": " ".join(problem.axes),
         "grid": json.dumps(describe_grid(frame.grid)),
         "observables": json.dumps(frame.observables),
-        "law": "none" if snapshot is None else "gaussian" if isinstance(snapshot, GaussianSnapshot) else "table",
+        "law": "none" if snapshot is None else LAWS[type(snapshot.law)],
     }
     variables: dict[str, Any] = {
         "time": ((), np.float64(frame.time)),
@@ -38,10 +41,14 @@ def frame_sheet(frame: Frame, problem: Problem) -> Sheet:
         "cov": (("axis", "other_axis"), frame.cov),
         "preconditioner": (("row", "column"), frame.preconditioner_of(problem)),
     }
-    if snapshot is not None and attrs["law"] == "table":
+    if snapshot is not None and attrs["law"] != "gaussian":
         attrs["density_axes"] = " ".join(snapshot.axes)
         variables |= {name: ((name,), line) for name, line in zip(snapshot.axes, snapshot.grid.centres, strict=True)}
         variables["density"] = snapshot.axes, snapshot.values
+    if isinstance(snapshot, FluidSnapshot):
+        variables["momentum"] = ("component", *snapshot.axes), snapshot.momentum
+    if isinstance(snapshot, GaussianFlow):
+        variables |= {"velocity": (("row",), snapshot.velocity), "slope": (("row", "column"), snapshot.slope)}
     return Sheet(attrs, variables)
 
 
@@ -73,9 +80,15 @@ class Shelf:
 
 def _snapshot(sheet: Sheet, problem: Problem) -> Snapshot:
     time, attrs = float(sheet("time")), sheet.attrs
+    for _, array in sheet.variables.values():
+        array.flags.writeable = False
     if attrs["law"] == "gaussian":
-        return GaussianSnapshot(time, problem.axes, Normal(sheet("mean"), sheet("cov")), problem=problem)
+        law = Normal(sheet("mean").copy(), sheet("cov").copy())
+        if "slope" in sheet.variables:
+            return GaussianFlow(time, law, sheet("velocity"), sheet("slope"), problem)
+        return GaussianSnapshot(time, problem.axes, law, problem=problem)
     axes, grid = attrs["density_axes"].split(), rebuild_grid(json.loads(attrs["grid"])) or Grid()
-    sheet("density").flags.writeable = False
-    table = Table(grid.only([problem.axes.index(axis) for axis in axes]), sheet("density"))
-    return Snapshot(time, axes, table, attrs["error_estimate"], problem)
+    grid, error = grid.only([problem.axes.index(axis) for axis in axes]), attrs["error_estimate"]
+    if attrs["law"] == "cells":
+        return FluidSnapshot(time, Cells(grid, sheet("density")), sheet("momentum"), error, problem)
+    return Snapshot(time, axes, Table(grid, sheet("density")), error, problem)

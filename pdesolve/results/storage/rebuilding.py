@@ -1,20 +1,26 @@
 """From the JSON of a stored run back to a problem. Formulas are parsed, and nothing is executed."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from ...mesh.cells import Cells
 from ...mesh.grid import Axis, Grid
 from ...mesh.table import Table
 from ...models.arguments import Array
+from ...models.axes import phase_axes
 from ...models.dynamics import Dynamics, Langevin, Overdamped
 from ...models.fields import Field, VectorField
+from ...models.hydrodynamic import Hydrodynamic
 from ...models.laws import Box, Normal, Truncated, weighted_moments
 from ...models.potential import Potential
 from ...models.problem import Problem
 from ...models.starts import Density, Gaussian, Mixture, Part, Start, Uniform
+from ..closed_forms import GaussianSnapshot
+from ..fluid import FluidSnapshot, GaussianFlow
+from ..snapshot import Snapshot
 from .probes import AbsentFunction
 
 
@@ -24,20 +30,23 @@ def rebuild_grid(described: Mapping[str, Any] | None) -> Grid | None:
     return Grid(*([Axis(*axis) for axis in described[group]] for group in ("position", "velocity")))
 
 
+@dataclass(frozen=True, repr=False)
 class StoredStart:
-    """A start that was a snapshot or particles, or that held a function. `is_open` parts take the temperature."""
+    """A start that was particles or a marginal, or that held a function. Velocities left open take the temperature."""
 
-    def __init__(self, described: Mapping[str, Any], parts: list[Part]) -> None:
-        self.summary, self.dim, self.time = described["summary"], described["dim"], described["time"]
-        self._parts, self.is_open = parts, [part["velocity_cov"] is None for part in described["parts"]]
+    summary: str
+    dim: int
+    time: float
+    law: Any
+    velocity: VectorField | None
+    velocity_cov: Array | None
 
     def __repr__(self) -> str:
         return self.summary
 
     def parts(self, temperature: float) -> list[Part]:
-        thermal = temperature * np.eye(self.dim)
-        pairs = zip(self._parts, self.is_open, strict=True)
-        return [replace(part, velocity_cov=thermal) if is_open else part for part, is_open in pairs]
+        cov = temperature * np.eye(self.dim) if self.velocity_cov is None else self.velocity_cov
+        return [Part(1.0, self.law, self.velocity, cov)]
 
 
 class _Points:
@@ -107,29 +116,34 @@ class Rebuilder:
         langevin = Langevin(potential, friction=described["friction"], **shared)
         if described["equation"] == "kinetic":
             return langevin
-        from ...models.hydrodynamic import Hydrodynamic
-
         return Hydrodynamic(langevin, closure=described["closure"], drag=described["drag"])
 
     def _start(self, described: Mapping[str, Any]) -> Start:
         parts = described["parts"]
-        if described["time"] or not all(map(_is_plain, parts)):
-            return StoredStart(described, [self._part(part, described["dim"]) for part in parts])
-        starts = [self._plain_start(part) for part in parts]
+        starts = [self._term(part, described) for part in parts]
         return starts[0] if len(starts) == 1 else Mixture(starts, [part["weight"] for part in parts])
 
-    def _plain_start(self, part: Mapping[str, Any]) -> Start:
-        law, cov = part["law"], None if part["velocity_cov"] is None else self._array(part["velocity_cov"])
-        velocity: dict[str, Any] = {"velocity": self._source(part["velocity"], "velocity"), "velocity_cov": cov}
+    def _term(self, part: Mapping[str, Any], whole: Mapping[str, Any]) -> Start:
+        dim, time, velocity = whole["dim"], whole["time"], part["velocity"]
+        cov = None if part["velocity_cov"] is None else self._array(part["velocity_cov"])
+        if time == 0 and _is_plain(part):
+            return self._plain_start(part["law"], velocity=self._source(velocity, "velocity"), velocity_cov=cov)
+        law = self._law(part["law"])
+        if velocity is None and isinstance(law, Normal | Table):
+            return (Snapshot if isinstance(law, Table) else GaussianSnapshot)(time, phase_axes(dim), law)
+        if velocity and "momentum" in velocity:
+            return FluidSnapshot(time, law, self._array(velocity["momentum"]))
+        if velocity and "slope" in velocity:
+            return GaussianFlow(time, law, self._array(velocity["at_mean"]), self._array(velocity["slope"]))
+        field = velocity and VectorField(self._source(velocity, "start's velocity"), "velocity")
+        summary = whole["summary"] if len(whole["parts"]) == 1 else f"a stored {part['law']['kind']} law"
+        return StoredStart(summary, dim, time, law, field, cov)
+
+    def _plain_start(self, law: Mapping[str, Any], **velocity: Any) -> Start:
         if law["kind"] == "gaussian":
             return Gaussian(self._array(law["mean"]), self._array(law["cov"]), **velocity)
         bounds = self._array(law["bounds"])
         return Uniform(*bounds.T, **velocity) if law["kind"] == "uniform" else Density(law["field"], bounds, **velocity)
-
-    def _part(self, part: Mapping[str, Any], dim: int) -> Part:
-        velocity = part["velocity"] and VectorField(self._source(part["velocity"], "start's velocity"), "velocity")
-        cov = np.eye(dim) if part["velocity_cov"] is None else self._array(part["velocity_cov"])
-        return Part(part["weight"], self._law(part["law"]), velocity, cov)
 
     def _law(self, law: dict[str, Any]) -> Any:
         match law["kind"]:
@@ -141,14 +155,16 @@ class Rebuilder:
                 return Truncated(Field(law["field"], "density"), Box(self._array(law["bounds"])))
             case "density":
                 return _AbsentLaw(law)
-            case "table":
-                return Table(rebuild_grid(law["grid"]) or Grid(), self._array(law["density"]))
+            case "table" | "cells":
+                return (Table if law["kind"] == "table" else Cells)(
+                    rebuild_grid(law["grid"]) or Grid(), self._array(law["density"])
+                )
         return _Points(self._array(law["points"]))
 
 
 def _is_plain(part: Mapping[str, Any]) -> bool:
     """Whether it can be a `Gaussian`, a `Uniform` or a `Density` again."""
     law, velocity = part["law"], part["velocity"]
-    if law["kind"] not in ("gaussian", "uniform", "density") or velocity is None or "function" in velocity:
+    if law["kind"] not in ("gaussian", "uniform", "density") or not {"constant", "components"} & set(velocity or ()):
         return False
     return all(isinstance(field, str) for field in [law.get("field", ""), *velocity.get("components", [])])

@@ -10,6 +10,7 @@ from typing import Any
 
 from ...errors import StorageError
 from ...models.problem import Problem
+from ..fluid import FluidSolution
 from ..solution import Frame, Solution
 from .describing import Description
 from .files import Sheet
@@ -36,7 +37,7 @@ def claim_run(
         return {"problem": description.parts}
 
     def entries() -> dict[str, Any]:
-        return {"probes": asdict(Probes.about(problem)), "start_moments": moments, **remarks()}
+        return {"probes": asdict(Probes.about(problem)), "start_moments": moments, "arrays": list(arrays), **remarks()}
 
     folder = Folder.claim(path, kind, identity, entries)
     folder.clear_partial_files()
@@ -73,8 +74,7 @@ def count_frames(folder: Folder) -> int:
 
 def rebuild(folder: Folder) -> tuple[Problem, dict[str, Any]]:
     """The stored problem, and what was asked of the solver or sampler."""
-    has_arrays = '"sha256": ' in json.dumps(folder.header)
-    variables = folder.read(folder.path / ARRAYS).variables if has_arrays else {}
+    variables = folder.read(folder.path / ARRAYS).variables if folder.header["arrays"] else {}
     try:
         rebuilder = Rebuilder(folder.header, {name: array for name, (_, array) in variables.items()})
         return rebuilder.problem(), rebuilder.request()
@@ -88,7 +88,7 @@ class StoredSolution:
     def __init__(self, folder: Folder, problem: Problem, request: Mapping[str, Any]) -> None:
         self.folder, self.problem, self.request, self.shelf = folder, problem, request, Shelf(folder, problem)
         self.frames: dict[int, Frame] = {}
-        self.work, self.complaints = 0, list[str]()
+        self.work, self.method, self.warnings = 0, folder.header["method"], list[str]()
 
     @classmethod
     def claim(cls, path: Path, solution: Solution) -> "StoredSolution":
@@ -101,26 +101,28 @@ class StoredSolution:
         for index in sorted(self.folder.indices()):
             self._note(index, read_frame(self.folder, index, () if verify else LARGE))
 
-    def add(self, index: int, frame: Frame, work: int, complaints: list[str]) -> None:
+    def add(self, index: int, frame: Frame, work: int, whole: Solution | None) -> None:
+        """The last frame comes with the `whole` solution, and holds what is known only then."""
         sheet = frame_sheet(frame, self.problem)
-        sheet.attrs.update(work=work, warnings=json.dumps(complaints))
+        sheet.attrs["work"] = work
+        if whole is not None:
+            sheet.attrs.update(method=whole.method, warnings=json.dumps(whole.warnings))
         write_frame(self.folder, index, sheet)
         self._note(index, sheet)
 
     def _note(self, index: int, sheet: Sheet) -> None:
         self.frames[index] = self.shelf.frame(index, sheet)
         self.work = max(self.work, int(sheet.attrs["work"]))
-        if index == len(self.problem.times) - 1:
-            self.complaints = json.loads(sheet.attrs["warnings"])
+        if "method" in sheet.attrs:
+            self.method, self.warnings = sheet.attrs["method"], json.loads(sheet.attrs["warnings"])
 
     def solution(self) -> Solution:
         """Of the frames before the first that is missing."""
         count = next(index for index in range(len(self.frames) + 1) if index not in self.frames)
         header, frames = self.folder.header, [self.frames[index] for index in range(count)]
-        solution = Solution(
-            self.problem, frames, header["method"], partial(_stored, header["log_partition"]), self.work
-        )
-        solution.request, solution.warnings = self.request, self.complaints
+        parts = self.problem, frames, self.method, partial(_stored, header["log_partition"]), self.work
+        solution = FluidSolution(*parts, header["crossing_time"]) if "crossing_time" in header else Solution(*parts)
+        solution.request, solution.warnings = self.request, self.warnings
         return solution
 
 
@@ -131,7 +133,8 @@ def _remarks(solution: Solution) -> dict[str, Any]:
             log_partition: float | str = float(solution.log_partition())
     except Exception as error:  # the search for the equilibrium calls the potential far from the mass
         log_partition = str(error)
-    return {"method": solution.method, "log_partition": log_partition}
+    crossing = {"crossing_time": solution.crossing_time} if isinstance(solution, FluidSolution) else {}
+    return {"method": solution.method, "log_partition": log_partition, **crossing}
 
 
 def _stored(log_partition: float | str) -> float:

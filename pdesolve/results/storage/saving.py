@@ -36,7 +36,7 @@ def save_solution(solution: Solution, path: Any) -> None:
     stored = StoredSolution.claim(as_path(path), solution)
     for index, frame in enumerate(solution.frames):
         if index not in stored.frames:
-            stored.add(index, frame, solution.work, solution.warnings)
+            stored.add(index, frame, solution.work, solution if index == len(solution.problem.times) - 1 else None)
 
 
 def _load_solution(folder: Folder, verify: bool) -> Solution:
