@@ -37,6 +37,12 @@ class Band(NamedTuple):
     def cells(self) -> NDArray[np.int64]:
         return self.first[:, None] + np.arange(self.weights.shape[1])
 
+    def trimmed(self, least: float) -> "Band":
+        """Without the outer shares below `least`, whose mass goes to the last ones that are kept."""
+        held = np.flatnonzero(np.abs(self.weights).max(axis=0) > least)
+        weights = np.add.reduceat(self.weights, [0, *range(held[0] + 1, held[-1] + 1)], axis=1)
+        return Band(self.first + held[0], weights)
+
     def matrix(self, cells: NDArray[np.int64], count: int) -> Matrix:
         """As a (sources, count) matrix with the weights in the columns `cells`, less those out of range."""
         if count <= DENSE_BANDS * self.weights.shape[1]:

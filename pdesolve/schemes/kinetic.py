@@ -20,6 +20,8 @@ from .roughness import binomials, sweep_error
 from .simd import LANES
 
 CELLS_PER_THREAD = 6_000  # below this, waking another thread costs more than it saves
+LEAST_SHARE = 0.03  # of the negligible mass: the weights at the ends of a stencil that are not worth their time
+SKIPPED = {1: 1, 2: 10, 3: 20}  # by dimension: the floor over its safe value, as few of the cells below it are near it
 CELLS_PER_CALL = 2_000_000  # updates between returns to Python, which shows progress and answers Ctrl-C
 
 
@@ -37,7 +39,7 @@ class KineticScheme:
     """Advances centre values of μ(x, v) from `start`, on the cells of `grid`.
 
     With `follow`, the box moves with the mean, which costs nothing because every step shifts the density anyway.
-    A pass leaves in place cells that together hold less than the mass `negligible`. With `kinked`, the force is
+    A pass leaves in place cells that together hold about the mass `negligible`. With `kinked`, the force is
     averaged over the cells where it is not smooth.
     """
 
@@ -52,6 +54,7 @@ class KineticScheme:
         kinked: bool = False,
     ) -> None:
         self.model, self.grid, self.start, self.order, self.kinked = model, grid, start, order, kinked
+        self.least_share = LEAST_SHARE * negligible
         self.d = d = len(grid.position)
         self.middle, self.position = grid.bounds.mean(axis=1), open_mesh(grid.centres[:d])
         self.gradient = self._gradient(np.zeros(2 * d))
@@ -60,15 +63,15 @@ class KineticScheme:
         threads = max(min(numba.get_num_threads(), grid.size // CELLS_PER_THREAD), 1)
         tallied = by_velocity if follow or model.preconditioner.interacting else by_velocity[:0]
         self.layout = strang.Layout(
-            plan_pass(grid.shape[:d], velocities, velocities, by_position[:0], order, threads),
-            plan_pass(grid.shape[d:], positions, 0, tallied, order, threads),
+            plan_pass(grid.shape[:d], velocities, velocities, by_position[:0], order, threads, self.least_share),
+            plan_pass(grid.shape[d:], positions, 0, tallied, order, threads, self.least_share),
             by_position,
             by_velocity,
             _moment_indices(d),
             np.array(grid.shape),
             grid.widths,
             binomials(order + 1),
-            max(negligible / (grid.size * grid.cell_volume), 1e-280),
+            max(SKIPPED[d] * negligible / (grid.size * grid.cell_volume), 1e-280),
             threads,
             follow,
             model.preconditioner.is_covariance,
@@ -89,7 +92,7 @@ class KineticScheme:
             dt,
             decay,
             impulse,
-            _relaxation(self.grid.velocity, decay, noise),
+            _relaxation(self.grid.velocity, decay, noise, self.least_share),
             sweeps.NO_RELAXATION,
             np.empty(0) if travel is None else self.middle + travel,
             self.offset,
@@ -127,12 +130,16 @@ class KineticScheme:
         return np.where(np.isfinite(gradient).all(axis=0), gradient, 0)
 
 
-def plan_pass(shape: tuple[int, ...], blocks: int, stride: int, terms: Array, order: int, threads: int) -> sweeps.Pass:
+def plan_pass(
+    shape: tuple[int, ...], blocks: int, stride: int, terms: Array, order: int, threads: int, least_share: float = 0.0
+) -> sweeps.Pass:
+    """Shares of a cell below `least_share` go to the nearest cell that gets a larger one."""
     size = sweeps.scratch_size(shape, order + 1)
     memory = np.empty(threads * size + LANES)
     scratch = memory[-memory.ctypes.data // 8 % LANES :][: threads * size].reshape(threads, size)
     sums, leaks = np.zeros((blocks, len(terms))), np.zeros((-(-blocks // LANES), len(shape), 2))
-    return sweeps.Pass(np.array(shape), stride, _lagrange_factors(order + 1), terms, sums, leaks, scratch)
+    kept = max(int((_largest_shares(order + 1) > least_share).sum()) - 1, 0)
+    return sweeps.Pass(np.array(shape), stride, _lagrange_factors(order + 1), kept, terms, sums, leaks, scratch)
 
 
 def _monomials(axes: tuple[Axis, ...]) -> Array:
@@ -161,13 +168,21 @@ def _lagrange_factors(taps: int) -> Array:
     return np.array([(-1) ** (taps - 1 - i) / (math.factorial(i) * math.factorial(taps - 1 - i)) for i in range(taps)])
 
 
+@lru_cache
+def _largest_shares(taps: int) -> Array:
+    """The sizes of the Lagrange weights half way between the middle nodes, from there outward."""
+    offsets = np.arange(taps) - (taps - 1) / 2
+    return np.abs(_lagrange_factors(taps) * offsets.prod() / offsets)[taps // 2 :]
+
+
 @lru_cache(maxsize=6)
-def _relaxation(axes: tuple[Axis, ...], decay: float, noise: float) -> sweeps.Relaxation:
+def _relaxation(axes: tuple[Axis, ...], decay: float, noise: float, least_share: float) -> sweeps.Relaxation:
     """The Ornstein–Uhlenbeck propagator: each cell's mass goes to a Gaussian nearer to the middle of the box."""
     if decay == 1:
         return sweeps.NO_RELAXATION
     middles = [(axis.low + axis.high) / 2 for axis in axes]
     bands = [spread(axis, c + decay * (axis.centres - c), noise) for axis, c in zip(axes, middles, strict=True)]
+    bands = [band.trimmed(least_share) for band in bands]
     cells = max(axis.cells for axis in axes)
     width = int(min(cells, (max(band.weights.shape[1] for band in bands) + sweeps.ROWS + 1) / max(decay, 1e-9) + 2))
     rows = (len(axes), -(-cells // sweeps.ROWS))

@@ -41,6 +41,19 @@ class Relaxation(NamedTuple):
 NO_RELAXATION = Relaxation(np.zeros((0, 0, 0, 0)), np.zeros((0, 0), int), np.zeros((0, 0), int), np.zeros((0, 0, 0)))
 
 
+class Pass(NamedTuple):
+    """What stays the same from step to step in the pass over the position blocks, or over the velocity blocks."""
+
+    shape: Indices  # of a block
+    stride: int  # between a block's cells in the density, or 0 if they are adjacent
+    nodes: Array  # see _flux_weights
+    kept: int
+    terms: Array  # (q, cells): summed against each block after it has moved
+    sums: Array  # (blocks, q), written
+    leaks: Array  # (tiles, axes, 2), added to: the sum of the values that left through each face
+    scratch: Array  # (threads, scratch_size), aligned
+
+
 @register_jitable
 def _table_size(n: int, taps: int) -> int:
     return 2 * (n + taps + PAD) + taps + 2
@@ -103,13 +116,13 @@ def _add_rows(tile: Array, to: int, step: int, count: int, a: Any, b: Any, c: An
 
 
 @_compiled
-def _flux_weights(shifts: Array, n: int, nodes: Array, work: Array, beyond: Array) -> tuple[int, int]:
+def _flux_weights(shifts: Array, n: int, nodes: Array, kept: int, work: Array, beyond: Array) -> tuple[int, int]:
     """Fill `beyond[PAD + q − least]` with the share of a cell j that crosses into the cells from j + q on.
 
     That is its weight in the flux through the face before j + q: the mass in the strip of m + α cells that crosses the
     face, under the polynomial on the 2r + 1 cells about the upwind one. The polynomial's primitive interpolates, so the
     shares are tail sums of the Lagrange weights at α on the nodes −r … r + 1, whose denominators are in `nodes`.
-    Returns `least` and the largest q that any lane reaches.
+    Only the nodes within `kept` of the middle pass any mass. Returns `least` and the largest q that any lane reaches.
     """
     taps, r, one = len(nodes), len(nodes) // 2 - 1, splat(1.0)
     wholes, mask, tails = work[:LANES], work[LANES : 2 * LANES], work[2 * LANES :]
@@ -128,9 +141,10 @@ def _flux_weights(shifts: Array, n: int, nodes: Array, work: Array, beyond: Arra
         tail += load(tails, o * LANES) * product
         product *= fraction - splat(o - r)
         store(tails, o * LANES, tail)
+    tails = tails[(r - kept) * LANES :]
     store(tails, 0, one)
 
-    size = highest - lowest + taps + 2 * PAD
+    size = highest - lowest + 2 * kept + 2 + 2 * PAD
     for q in range(size):
         store(beyond, q * LANES, splat(0.0))
     for lane in range(LANES):  # the lanes that move by the same whole cells go together
@@ -140,23 +154,23 @@ def _flux_weights(shifts: Array, n: int, nodes: Array, work: Array, beyond: Arra
             is_first &= other >= lane or wholes[other] != whole
         if is_first:
             chosen, origin = load(mask, 0), PAD + int(whole) - lowest
-            for q in range(origin + taps):
+            for q in range(origin + 2 * kept + 2):
                 store(beyond, q * LANES, load(beyond, q * LANES) + chosen * load(tails, max(q - origin, 0) * LANES))
-    return lowest - r, highest + r + 1
+    return lowest - kept, highest + kept + 1
 
 
 @_compiled
 def _sweep(
-    tile: Array, cells: int, n: int, stride: int, shifts: Array, nodes: Array, floor: float, work: Array, leaks: Array
+    tile: Array, cells: int, n: int, stride: int, shifts: Array, plan: Pass, floor: float, work: Array, leaks: Array
 ) -> None:
     """Move each lane by its shift along one axis: a cell gains the flux through one face, and loses the next one's.
 
     No flux passes the faces beyond where a line's range of mass lands, and cells outside that range stay where they
     are, so the mass is exact whatever `floor` is. The cells −1 and n stand for the outside of the box.
     """
-    r, step, room = len(nodes) // 2 - 1, stride * LANES, _table_size(n, len(nodes)) * LANES
+    r, step, room = plan.kept, stride * LANES, _table_size(n, len(plan.nodes)) * LANES
     beyond, shares, line = work[:room], work[room : 2 * room], work[2 * room :]
-    least, most = _flux_weights(shifts, n, nodes, line, beyond)
+    least, most = _flux_weights(shifts, n, plan.nodes, r, line, beyond)
     origin = PAD - least
     for q in range(most + origin + PAD):
         store(shares, q * LANES, load(beyond, q * LANES) - load(beyond, (q + 1) * LANES))
@@ -253,18 +267,6 @@ def _tally(tile: Array, cells: int, terms: Array, work: Array, sums: Array) -> N
                 sums[lane, q + k] = work[k * LANES + lane]
 
 
-class Pass(NamedTuple):
-    """What stays the same from step to step in the pass over the position blocks, or over the velocity blocks."""
-
-    shape: Indices  # of a block
-    stride: int  # between a block's cells in the density, or 0 if they are adjacent
-    nodes: Array  # see _flux_weights
-    terms: Array  # (q, cells): summed against each block after it has moved
-    sums: Array  # (blocks, q), written
-    leaks: Array  # (tiles, axes, 2), added to: the sum of the values that left through each face
-    scratch: Array  # (threads, scratch_size), aligned
-
-
 @_compiled
 def move_blocks(
     f: Array, plan: Pass, matrix: Relaxation, shifts: Array, floor: float, thread: int, threads: int
@@ -289,7 +291,7 @@ def move_blocks(
                 leaks = plan.leaks[index, axis]
                 if len(matrix.weights):
                     _relax(tile, cells, n, stride, matrix, axis, floor, work, leaks)
-                _sweep(tile, cells, n, stride, shifts[axis, block : block + lanes], plan.nodes, floor, work, leaks)
+                _sweep(tile, cells, n, stride, shifts[axis, block : block + lanes], plan, floor, work, leaks)
             _copy_tile(f, start, lanes, cells, plan.stride, tile, True)
         _tally(tile, cells, plan.terms, work, plan.sums[block : block + lanes])
 

@@ -34,21 +34,35 @@ class Flow(NamedTuple):
         return self.maps @ cov @ self.maps.swapaxes(1, 2) + self.noises
 
 
+@np.errstate(all="ignore")
 def linear_flow(model: Langevin, force: LinearForce, mean: Array, cov: Array, dt: float, steps: int) -> Flow:
     """The splitting's own steps under a linear force, from step 0 on, for a law with these moments."""
     n, d = len(mean), len(mean) // 2
     decay, impulse, deviation = model.relaxation(dt)
     flow = Flow(np.tile(np.eye(n), (steps + 1, 1, 1)), np.zeros((steps + 1, n)), np.zeros((steps + 1, n, n)))
     drift, kick = np.eye(n), np.diag(np.repeat([1.0, decay], d))
+
+    def fly(A: Array, b: Array, C: Array) -> Array:
+        spread = A @ cov @ A.T + C
+        if model.preconditioner.interacting and not np.abs(spread).max() < 1e40:
+            raise OverflowError
+        drift[:d, d:], L = model.preconditioner.drift(A @ mean + b, spread, dt / 2)
+        return L
+
     for j in range(steps):
         A, b, C = flow.maps[j], flow.offsets[j], flow.noises[j]
-        drift[:d, d:], L = model.preconditioner.drift(A @ mean + b, A @ cov @ A.T + C, dt / 2)
-        kick[d:, :d] = -impulse * L.T @ force.hessian
-        first, push = kick @ drift, -impulse * L.T @ force.slope
-        A, b, C = first @ A, first @ b, first @ C @ first.T
-        b[d:] += push
-        C[range(d, n), range(d, n)] += deviation**2
-        drift[:d, d:] = model.preconditioner.drift(A @ mean + b, A @ cov @ A.T + C, dt / 2)[0]
+        try:
+            L = fly(A, b, C)
+            kick[d:, :d] = -impulse * L.T @ force.hessian
+            first, push = kick @ drift, -impulse * L.T @ force.slope
+            A, b, C = first @ A, first @ b, first @ C @ first.T
+            b[d:] += push
+            C[range(d, n), range(d, n)] += deviation**2
+            fly(A, b, C)
+        except OverflowError:  # steps too long for an ensemble's growing L: the forecast stands still from here
+            for rows in flow:
+                rows[j + 1 :] = rows[j]
+            break
         flow.maps[j + 1], flow.offsets[j + 1], flow.noises[j + 1] = drift @ A, drift @ b, drift @ C @ drift.T
     return flow
 

@@ -246,7 +246,7 @@ class March:
     def _start_on(self, grid: Grid) -> tuple[Table, float]:
         """The current density on `grid`, and the mass that is outside it."""
         if self.table is None:
-            start = Table(grid, place(self.problem, grid))
+            start = Table(grid, place(self.problem, grid, project=self._is_opening or bool(self.settings.grid)))
             if start.mass < 0.01 and self.settings.grid:
                 raise ValueError(f"the start, with mean {self.problem.mean}, lies outside {grid}: move the grid")
             return start, 1 - start.mass

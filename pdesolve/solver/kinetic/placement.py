@@ -17,7 +17,7 @@ from ..settings import Settings
 from .outlines import outline, outline_start
 
 JUMP_CELLS = {1: 512, 2: 32, 3: 12}  # by dimension: where the table of a start with jumps begins
-SAMPLED_ABOVE = 1.5  # cells per deviation at which point values are as good as a projection
+SAMPLED_ABOVE = 1.0  # cells per deviation at which point values keep the moments, and lose less than a projection
 
 # The position's kernel, in cells. A sweep cannot tell which way the shortest waves travel, so they are not
 # sheared into velocity, where noise would damp them. A wider kernel leaves them out from the beginning.
