@@ -18,6 +18,11 @@ import pdesolve as ps
 from . import flags as f
 
 REJECTED, BAD_INPUT, FAULT, INTERRUPTED = 1, 2, 3, 130
+KEYS = {  # of the JSON, by the class of the result
+    "solution": "axes times mean cov mass error_estimate observables method crossing_time",
+    "particles": "axes times mean cov n replicas steps",
+    "comparison": "consistent p_value level times total_variation noise_floor w1 notes",
+}
 
 app = typer.Typer(
     help="Solve the mean-field limit of a Langevin sampler to a tolerance, and check particles against it.",
@@ -95,12 +100,8 @@ def _reporting(as_json: bool) -> Iterator[Report]:
 def _entries(result: Any) -> tuple[str, dict[str, Any]]:
     if hasattr(result, "to_dict"):
         return "study", result.to_dict()
-    key, names = {
-        "Solution": ("solution", "axes times mean cov mass error_estimate observables method crossing_time"),
-        "Particles": ("particles", "axes times mean cov n replicas steps"),
-        "Comparison": ("comparison", "consistent p_value level times total_variation noise_floor w1 notes"),
-    }[type(result).__name__]
-    return key, {name: getattr(result, name) for name in names.split() if hasattr(result, name)}
+    key = next(key for key in KEYS if isinstance(result, getattr(ps, key.title())))
+    return key, {name: getattr(result, name) for name in KEYS[key].split() if hasattr(result, name)}
 
 
 def _plain(value: Any) -> Any:

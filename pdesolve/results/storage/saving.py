@@ -9,6 +9,7 @@ import numpy as np
 from ...errors import StorageError
 from ..particles import Particles
 from ..solution import Solution
+from ..studies import Study
 from .describing import digest
 from .files import Sheet
 from .folder import HEADER, Folder, as_path
@@ -70,7 +71,7 @@ def _load_particles(folder: Folder) -> Particles:
     return Particles(problem, states, folder.header["steps"], request["correction"], request["replicas"] is not None)
 
 
-def save_study(study: Any, path: Any) -> None:
+def save_study(study: Study, path: Any) -> None:
     dataset = study.to_xarray()
     variables = {str(name): (tuple(map(str, v.dims)), v.values) for name, v in dataset.variables.items()}
     sheet = Sheet({"dimensions": json.dumps({name: dims for name, (dims, _) in variables.items()})}, variables)
@@ -83,10 +84,8 @@ def save_study(study: Any, path: Any) -> None:
         folder.write(file, sheet)
 
 
-def _load_study(folder: Folder) -> Any:
+def _load_study(folder: Folder) -> Study:
     import xarray
-
-    from ..studies import Study
 
     sheet = folder.read(folder.path / TABLE)
     variables = {name: (dims, sheet(name)) for name, dims in json.loads(sheet.attrs["dimensions"]).items()}
