@@ -52,12 +52,12 @@ class Preconditioner:
             raise ValueError(f"preconditioner gives shape {matrix.shape}, but the position has dimension {dim}")
         return matrix
 
-    def drift(self, mean: Array, cov: Array, dt: float) -> tuple[Array, Array]:
+    def drift(self, mean: Array, cov: Array, dt: float, substeps: int = 1) -> tuple[Array, Array]:
         """M such that free flight over `dt` is x += M v, and L at its end. The moments are those of (x, v)."""
         if self.is_covariance:
-            return covariance_drift(mean, cov, dt)
+            return covariance_drift(mean, cov, dt, substeps)
         if self.function:
-            return _integrate_drift(self, mean, cov, dt)
+            return _integrate_drift(self, mean, cov, dt, substeps)
         matrix = self.constant if self.dim else self.constant * np.eye(len(mean) // 2)
         return dt * matrix, matrix
 
@@ -82,30 +82,34 @@ def symmetric_root(cov: Array) -> Array:
 
 
 @njit(cache=True)
-def _flown(mean: Array, cov: Array, M: Array, scale: float) -> tuple[Array, Array]:
-    """The mean and covariance of x + scale M v."""
+def _flown(mean: Array, cov: Array, M: Array) -> tuple[Array, Array]:
+    """The mean and covariance of x + M v."""
     d = len(M)
     new_mean, new_cov = mean[:d].copy(), cov[:d, :d].copy()
     for i in range(d):
         for k in range(d):
-            new_mean[i] += scale * M[i, k] * mean[d + k]
+            new_mean[i] += M[i, k] * mean[d + k]
             for j in range(d):
-                new_cov[i, j] += scale * (M[i, k] * cov[d + k, j] + M[j, k] * cov[i, d + k])
+                new_cov[i, j] += M[i, k] * cov[d + k, j] + M[j, k] * cov[i, d + k]
                 for m in range(d):
-                    new_cov[i, j] += scale**2 * M[i, k] * cov[d + k, d + m] * M[j, m]
+                    new_cov[i, j] += M[i, k] * cov[d + k, d + m] * M[j, m]
     return new_mean, new_cov
 
 
 @register_jitable(inline="always")
-def _integrate_drift(rate: Callable[[Array, Array], Array], mean: Array, cov: Array, dt: float) -> tuple[Array, Array]:
-    """One classical Runge–Kutta step of M' = L(law of x + M v) from M = 0. It runs compiled or as Python."""
-    d = len(mean) // 2
+def _integrate_drift(
+    rate: Callable[[Array, Array], Array], mean: Array, cov: Array, dt: float, substeps: int
+) -> tuple[Array, Array]:
+    """Classical Runge–Kutta steps of M' = L(law of x + M v) from M = 0. It runs compiled or as Python."""
+    d, h = len(mean) // 2, dt / substeps
     slope, M = np.zeros((d, d)), np.zeros((d, d))
-    for reach, weight in ((0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6)):
-        moved_mean, moved_cov = _flown(mean, cov, slope, reach * dt)
-        slope = rate(moved_mean, moved_cov)
-        M += weight * dt * slope
-    moved_mean, moved_cov = _flown(mean, cov, M, 1.0)
+    for _ in range(substeps):
+        before = M.copy()
+        for reach, weight in ((0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6)):
+            moved_mean, moved_cov = _flown(mean, cov, before + reach * h * slope)
+            slope = rate(moved_mean, moved_cov)
+            M += weight * h * slope
+    moved_mean, moved_cov = _flown(mean, cov, M)
     return M, rate(moved_mean, moved_cov)
 
 
@@ -115,5 +119,5 @@ def _root_of_cov(mean: Array, cov: Array) -> Array:
 
 
 @njit(cache=True)
-def covariance_drift(mean: Array, cov: Array, dt: float) -> tuple[Array, Array]:
-    return _integrate_drift(_root_of_cov, mean, cov, dt)
+def covariance_drift(mean: Array, cov: Array, dt: float, substeps: int = 1) -> tuple[Array, Array]:
+    return _integrate_drift(_root_of_cov, mean, cov, dt, substeps)

@@ -108,7 +108,9 @@ class KineticScheme:
         for begin, end in pairwise([0, *range(1 if layout.follow else per_call, stages, per_call), stages]):
             if preconditioner.function and begin % 2 == 0:
                 length = dt if 0 < begin < stages - 1 else dt / 2
-                M, flight.L[:] = preconditioner.drift(flight.centre + flight.offset, flight.cov, length)
+                M, flight.L[:] = preconditioner.drift(
+                    flight.centre + flight.offset, flight.cov, length, strang.DRIFT_SUBSTEPS
+                )
                 flight.M[:] = M / length
             if layout.follow and begin % 2 == 1:
                 flight.gradient[:] = self._gradient(flight.centre - self.middle)

@@ -2,6 +2,8 @@
 
 A run of n steps has the stages 0 … 2n. The even ones are drifts, of half a step at each end, and the odd ones act on
 the velocity. The loop can stop after any stage, for what only Python can supply: a user's L, or ∇U under a moving box.
+
+Numba checks its cache against this file alone: after changing a function that the loop calls, delete `__pycache__`.
 """
 
 import math
@@ -14,6 +16,8 @@ from ..models.arguments import Array
 from ..models.preconditioners import covariance_drift
 from .roughness import sampled_differences
 from .sweeps import Indices, Pass, Relaxation, move_blocks, move_blocks_in_threads
+
+DRIFT_SUBSTEPS = 3  # of the ODE for M, whose error has odd powers of dt, which extrapolation neither sees nor cancels
 
 _compiled = njit(cache=True, error_model="numpy")
 
@@ -80,7 +84,7 @@ def _drift_shifts(layout: Layout, run: Flight, step: int) -> Array:
     d, dt = len(run.L), run.dt if 0 < step < run.steps else run.dt / 2
     M, centre, velocities = run.M, run.centre, layout.velocity_terms
     if layout.is_covariance:
-        whole, L = covariance_drift(run.offset, run.cov, dt)
+        whole, L = covariance_drift(run.offset, run.cov, dt, DRIFT_SUBSTEPS)
         for i in range(d):
             for j in range(d):
                 M[i, j], run.L[i, j] = whole[i, j] / dt, L[i, j]

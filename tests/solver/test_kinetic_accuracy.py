@@ -16,7 +16,7 @@ def wells_slope(x):
     return 4 * x * (x * x - 1)
 
 
-@pytest.mark.parametrize("seed", [*range(40), 60, 115])
+@pytest.mark.parametrize("seed", [*range(40), 60, 115, 188])
 def test_promise_on_a_line(seed):
     model, start, times, tol = gaussian_problem_on_a_line(seed)
     assert worst_error(ps.solve(model, start, times, tol=tol)) <= 3 * tol
