@@ -38,7 +38,7 @@ def add(target: Array, i: int, to: int, factor: float, source: Array, j: int, at
 
 @njit(cache=True)
 def forces(position: Array, at: int, tape: Tape, gradient: Array, work: Array) -> None:
-    """Put ∇U of the particles from `at` on in rows d to 2d of `work`: by the tape, or if it is empty from `gradient`."""
+    """Put ∇U of the particles from `at` on in rows d to 2d of `work`: by the tape, or else from `gradient`."""
     d, n = len(gradient), work.shape[1]
     for i in range(d):
         source, target = (position[i, at:], work[i]) if len(tape.code) else (gradient[i, at:], work[d + i])

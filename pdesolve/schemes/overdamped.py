@@ -30,8 +30,13 @@ class OverdampedOperator:
     """
 
     def __init__(
-        self, potential: Potential, temperature: float, axes: Sequence[Axis], mobility: Array, order: int = DEFAULT_ORDER
-    ) -> None:  # fmt: skip
+        self,
+        potential: Potential,
+        temperature: float,
+        axes: Sequence[Axis],
+        mobility: Array,
+        order: int = DEFAULT_ORDER,
+    ) -> None:
         self.axes, self.temperature, self.order = tuple(axes), float(temperature), order
         self.mobility, self.half = np.array(mobility, dtype=float), (order + 1) // 2
         self.shape, self.widths = tuple(axis.cells for axis in axes), np.array([axis.width for axis in axes])
@@ -106,7 +111,9 @@ class OverdampedOperator:
         M = self.mobility if mobility is None else mobility
         decay, frequency = _largest_symbols(self.half)
         growth = (M.diagonal() / self.mobility.diagonal()).max()
-        return decay * self.temperature * float(M.diagonal() @ self.widths**-2), frequency * growth * self._fastest
+        decay *= self.temperature * float(M.diagonal() @ self.widths**-2)
+        frequency *= float(growth) * self._fastest
+        return decay + frequency * (self.order == 1), frequency  # first-order upwinding is mostly diffusion
 
     @cached_property
     def _fastest(self) -> float:

@@ -126,9 +126,23 @@ def _multiply(factor: Array, source: Array, out: Array) -> None:
 
 
 @njit(cache=True)
-def _scale(values: Array, factor: Array) -> None:
-    for i in range(len(values)):
-        values[i] *= factor[i]
+def _face_fluxes(
+    rho: Array, layout: Indices, weights: Array, fields: Array, diffusion: float, mobility: float, g: Array, flux: Array
+) -> None:  # fmt: skip
+    """g ← b Iρ + diffusion · hDρ and flux ← mobility (g + ν Wρ). The three stencils share their loads."""
+    outer, n, inner, r = layout
+    b, nu, warmth, size = fields[0], fields[1], splat(diffusion), splat(mobility)
+    for at in range(r * inner, (outer * (n + 2 * r) - r) * inner, LANES):
+        mean = slope = upwind = splat(0.0)
+        for k in range(r):
+            above, below = load(rho, at + (k + 1) * inner), load(rho, at - k * inner)
+            rise = above - below
+            mean += splat(weights[MEAN, k]) * (above + below)
+            slope += splat(weights[SLOPE, k]) * rise
+            upwind += splat(weights[UPWIND, k]) * rise
+        total = load(b, at) * mean + warmth * slope
+        store(g, at, total)
+        store(flux, at, size * (total + load(nu, at) * upwind))
 
 
 @njit(cache=True)
@@ -148,8 +162,8 @@ def _spread(values: Array, layout: Indices, padded: Array) -> None:
 @njit(cache=True)
 def _add_across(a: int, M: Array, centred: Array, layout: Indices, weights: Array, work: Array, faces: Array) -> None:
     """faces += I_a Σ_(c ≠ a) M_ac centred_c."""
-    mixed = work[1, : centred.shape[1]]
-    mixed[:] = 0
+    mixed = work[1, : layout[0] * layout[1] * layout[2]]
+    mixed.fill(0)
     for c in range(len(M)):
         if c != a and M[a, c]:
             share, term = M[a, c], centred[c]
@@ -161,28 +175,22 @@ def _add_across(a: int, M: Array, centred: Array, layout: Indices, weights: Arra
 
 @njit(cache=True)
 def flux_divergence(
-    rho: Array, M: Array, theta: float, h: Array, layouts: Indices, weights: Array, fields: Array, work: Array, out: Array
+    rho: Array, M: Array, theta: float, h: Array, layouts: Indices, weights: Array, fields: Array, work: Array,
+    out: Array,
 ) -> None:  # fmt: skip
     """out ← −Σ_a D_aᵀ (M_aa (g_a + ν_a W_a ρ) + I_a Σ_(c ≠ a) M_ac I_cᵀ g_c), where g_a = b_a I_a ρ + θ D_a ρ.
 
     `fields[a]` holds b_a and ν_a, padded, and `work` is 2 + 2d padded arrays.
     """
     d = len(M)
-    fluxes, centred, mixes = work[2 : 2 + d], work[2 + d :, : len(rho)], np.count_nonzero(M) > d
+    fluxes, centred, mixes = work[2 : 2 + d], work[2 + d :], np.count_nonzero(M) > d
     for a in range(d):
-        layout, g, flux, mobility = layouts[a], work[1], fluxes[a], M[a, a]
-        _spread(rho, layout, work[0])
-        _stencil(work[0], layout, 1, weights, MEAN, 1.0, 0.0, g)
-        _scale(g, fields[a, 0])
-        _stencil(work[0], layout, 1, weights, SLOPE, theta / h[a], 1.0, g)
-        _stencil(work[0], layout, 1, weights, UPWIND, 1.0, 0.0, flux)
-        upwinding = fields[a, 1]
-        for i in range(len(flux)):
-            flux[i] = mobility * (g[i] + upwinding[i] * flux[i])
+        _spread(rho, layouts[a], work[0])
+        _face_fluxes(work[0], layouts[a], weights, fields[a], theta / h[a], M[a, a], work[1], fluxes[a])
         if mixes:
-            work[2 + d + a] = 0
-            _gather(g, layout, weights, MEAN, 1.0, work[0], work[2 + d + a])
-    out[:] = 0
+            centred[a].fill(0)
+            _gather(work[1], layouts[a], weights, MEAN, 1.0, work[0], centred[a])
+    out.fill(0)
     for a in range(d):
         if mixes:
             _add_across(a, M, centred, layouts[a], weights, work, fluxes[a])
@@ -195,14 +203,14 @@ def transposed(
 ) -> None:  # fmt: skip
     """The transpose of `flux_divergence`, with the same arguments."""
     d = len(M)
-    slopes, centred, mixes = work[2 : 2 + d], work[2 + d :, : len(f)], np.count_nonzero(M) > d
+    slopes, centred, mixes = work[2 : 2 + d], work[2 + d :], np.count_nonzero(M) > d
     for a in range(d):
         _spread(f, layouts[a], work[0])
         _stencil(work[0], layouts[a], 1, weights, SLOPE, M[a, a] / h[a], 0.0, slopes[a])
         if mixes:
-            work[2 + d + a] = 0
-            _gather(slopes[a], layouts[a], weights, MEAN, 1 / M[a, a], work[0], work[2 + d + a])
-    out[:] = 0
+            centred[a].fill(0)
+            _gather(slopes[a], layouts[a], weights, MEAN, 1 / M[a, a], work[0], centred[a])
+    out.fill(0)
     for a in range(d):
         layout, slope = layouts[a], slopes[a]
         _multiply(fields[a, 1], slope, work[1])

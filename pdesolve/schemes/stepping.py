@@ -4,6 +4,7 @@ The explicit method is Ketcheson's SSP-RK(10,4), whose stability region holds bo
 implicit one is Hairer and Wanner's L-stable SDIRK4. Each also returns its distance from an embedded step of order 3.
 """
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -17,7 +18,7 @@ Rate = Callable[[float, Array], Array]  # on flat arrays; it returns a new one
 Solve = Callable[[Array], Array]
 
 # How far the explicit stability region reaches along the real axis, and around the spectrum of upwind drift.
-REAL_REACH, DRIFT_REACH = 13.0, 5.2
+REAL_REACH, DRIFT_REACH = 13.3, 4.8
 EXPLICIT_TIMES = np.array([0, 1, 2, 3, 4, 2, 3, 4, 5, 6]) / 6
 EXPLICIT_ERROR = 0.1 - np.array([0.2, 0, 0, 0.3, 0, 0, 0.2, 0, 0.3, 0])
 
@@ -34,6 +35,7 @@ IMPLICIT = np.array(
 IMPLICIT_TIMES = IMPLICIT.sum(axis=1) + GAMMA
 IMPLICIT_ERROR = np.append(IMPLICIT[-1], GAMMA) - [59 / 48, -17 / 96, 225 / 32, -85 / 12, 0]
 MOST_ITERATIONS, HISTORY = 120, 30  # of a stage; a longer history converges sooner and takes more memory
+LEAST_NEWS = 0.01  # the part of an iteration's change that must be new to the history
 
 
 class NotConverged(ArithmeticError):
@@ -42,7 +44,7 @@ class NotConverged(ArithmeticError):
 
 def stable_step(decay: float, frequency: float) -> float:
     """The longest explicit step for an operator with these `rates`."""
-    return 1 / max(decay / REAL_REACH + frequency / DRIFT_REACH, 1e-300)
+    return 1 / max(math.hypot(decay / REAL_REACH, frequency / DRIFT_REACH), 1e-300)
 
 
 def explicit_step(rate: Rate, t: float, y: Array, dt: float) -> tuple[Array, Array]:
@@ -73,14 +75,14 @@ def implicit_step(
 
     `solve` only speeds the iteration up. The result is that of `rate`, which may be nonlinear.
     """
-    slopes = np.zeros((5, len(y)))  # times dt
+    slopes, iteration = np.zeros((5, len(y))), _Anderson(len(y))  # slopes times dt
     for i, when in enumerate(t + IMPLICIT_TIMES * dt):
         known = IMPLICIT[i] @ slopes[:4]
 
         def correction(change: Array, when: float = when, known: Array = known) -> Array:
             return solve(known + GAMMA * dt * rate(when, y + change) - change)
 
-        change = _fixed_point(correction, known + GAMMA * (_GUESSES[i] @ slopes[:4]), norm, within)
+        change = iteration.zero_of(correction, known + GAMMA * (_GUESSES[i] @ slopes[:4]), norm, within)
         slopes[i] = (change - known) / GAMMA
     return y + change, solve(IMPLICIT_ERROR @ slopes)
 
@@ -89,24 +91,36 @@ def implicit_step(
 _GUESSES = np.array([[0, 0, 0, 0], [1, 0, 0, 0], [0.4, 0.6, 0, 0], [1 / 12, -1 / 8, 25 / 24, 0], [0, 2, 0, -1]])
 
 
-def _fixed_point(correction: Solve, x: Array, norm: Callable[[Array], float], within: float) -> Array:
-    """A zero of `correction`, by Anderson's acceleration of x += correction(x): GMRES, if that is linear."""
-    changes, moves = np.empty((2, HISTORY, len(x)))  # orthonormal changes of the correction, and those of x with them
-    held, before = 0, None
-    for _ in range(MOST_ITERATIONS):
-        step = correction(x)
-        size, moved = norm(step), x + step
-        if size <= within:
-            return moved
-        if not np.isfinite(size):
-            break
-        if before is not None:
-            held %= HISTORY
-            change, move = step - before[0], moved - before[1]
-            overlaps = changes[:held] @ change
-            change -= overlaps @ changes[:held]
-            if length := np.sqrt(change @ change):
-                changes[held], moves[held] = change / length, (move - overlaps @ moves[:held]) / length
-                held += 1
-        before, x = (step, moved), moved - (changes[:held] @ step) @ moves[:held]
-    raise NotConverged
+class _Anderson:
+    """Anderson's acceleration of x += correction(x), which is GMRES if that is linear.
+
+    The stages of a step share their Jacobian, so what one has learnt of it serves the next.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.changes, self.moves = np.empty((2, HISTORY, size))  # orthonormal ones of the correction, and those of x
+        self.held = 0
+
+    def zero_of(self, correction: Solve, x: Array, norm: Callable[[Array], float], within: float) -> Array:
+        before = None
+        for _ in range(MOST_ITERATIONS):
+            step = correction(x)
+            size, moved = norm(step), x + step
+            if size <= within:
+                return moved
+            if not np.isfinite(size):
+                break
+            if before is not None:
+                self._learn(step - before[0], moved - before[1])
+            before, x = (step, moved), moved - (self.changes[: self.held] @ step) @ self.moves[: self.held]
+        raise NotConverged
+
+    def _learn(self, change: Array, move: Array) -> None:
+        held = self.held % HISTORY
+        overlaps = self.changes[:held] @ change
+        rest = change - overlaps @ self.changes[:held]
+        if rest @ rest < LEAST_NEWS**2 * (change @ change):  # a nonlinear rate has made the history stale
+            held, overlaps, rest = 0, overlaps[:0], change
+        if length := np.sqrt(rest @ rest):
+            self.changes[held], self.moves[held] = rest / length, (move - overlaps @ self.moves[:held]) / length
+            self.held = held + 1

@@ -42,7 +42,7 @@ class Equation:
 
     def error(self, march: March, check: March) -> float:
         assert march.table is not None and check.table is not None
-        return l1_difference(march.table, check.table) / RUN_RATIO + march.skipped
+        return l1_difference(march.table, check.table) / RUN_RATIO + march.errors.skipped
 
     def start_frame(self, recorder: Recorder) -> Frame:
         table, error = tabulate_start(self.problem, self.settings)
@@ -60,7 +60,7 @@ class Equation:
             for i, name in enumerate(self.problem.axes):
                 if cut[i] or (march and march.errors.leaks[i].sum() > tol):
                     yield f"the grid loses mass along {name} (see mass): widen that axis, or leave grid out"
-                elif march and (error := march.errors.space[i] + march.standing[i] + march.drifted[i]) > tol:
+                elif march and (error := march.errors.space[i]) > tol:
                     yield f"the grid under-resolves {name}, for an L1 error of about {error:.0e}: give it more cells"
         if march and settings.dt and settings.has_tol and march.errors.time > tol:
             yield f"dt = {settings.dt:g} gives an L1 error of about {march.errors.time:.0e}, above tol: shorten it"

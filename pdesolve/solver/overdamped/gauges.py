@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...mesh.projection import line_sums
 from ...models.arguments import Array
 from ...schemes.overdamped import OverdampedOperator
 
@@ -20,19 +21,35 @@ EXCHANGE = 0.1  # of the mass on a barrier's top, what crosses it in a time h²/
 
 class Reading(NamedTuple):
     profiles: list[Array]  # per axis, `OverdampedOperator.profiles`
+    slices: list[Array]  # per axis, the mass in each slice
     smooth: Array  # by axis, the standing error that roughness shows
     standing: Array  # that, and what is hidden in the potential
     pressure: Array  # (axes, 2): the rate at which mass would leave, were the face open
 
 
-def read(operator: OverdampedOperator, values: Array, mobility: Array) -> Reading:
+def read(operator: OverdampedOperator, values: Array, mobility: Array, certain: float = 0.0) -> Reading:
+    """With `certain`, cells that hold less than that mass are not believed further than `_ceiling` allows."""
     profiles, volume, d = operator.profiles(values), operator.cell_volume, len(mobility)
     hidden = operator.landscape.hidden.reshape(d, -1) @ np.abs(values) * volume
     shaped, pressure = values.reshape(operator.shape), np.empty((d, 2))
+    slices = [np.abs(profile[0]) for profile in profiles]
+    if certain and operator.temperature:
+        shaped = np.fmin(np.abs(shaped), _ceiling(operator, shaped, certain))
+        slices = [line_sums(shaped, a) * volume for a in range(d)]
     for a, side, layer, rates in operator.escapes:
         pressure[a, side] = abs(np.vdot(rates, shaped[layer])) * volume * mobility[a, a]
     smooth = STANDING_ERROR * np.array([profile[2].sum() for profile in profiles])
-    return Reading(profiles, smooth, smooth + HIDDEN_ERROR * hidden, pressure)
+    return Reading(profiles, slices, smooth, smooth + HIDDEN_ERROR * hidden, pressure)
+
+
+def _ceiling(operator: OverdampedOperator, values: Array, certain: float) -> Array:
+    """The multiple of exp(−U/θ) that the `certain` cells reach, and which their mass can never exceed anywhere.
+
+    A long step multiplies the density at a face by so much that the scheme's noise there would pass for a leak.
+    """
+    energies = operator.landscape.energies / operator.temperature
+    held = values >= min(certain / operator.cell_volume, 0.01 * values.max())
+    return np.exp(np.nanmax(np.log(values[held]) + energies[held]) - energies)
 
 
 def travel_errors(before: Reading, after: Reading, exposure: Array, share: float) -> tuple[Array, Array]:

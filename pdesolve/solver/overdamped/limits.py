@@ -12,7 +12,7 @@ from ..equilibrium import confines
 from ..settings import Settings
 
 COPIES = {1: 30, 2: 32, 3: 42}  # of the grid, with the operator's fields and an explicit step's stages
-STRAINED_CELLS = {1: 20_000, 2: 60_000, 3: 1_500_000}  # more than any smooth density of moderate aspect needs
+STRAINED_CELLS = {1: 20_000, 2: 250_000, 3: 1_500_000}  # more than any smooth density of moderate aspect needs
 STRAINED_STEPS = 3000  # since the last output
 STRAINED_WORK = 1e9  # cell updates: about half a minute on one core
 UPDATE_OVERHEAD = 1000  # the fixed cost of an update of all cells, in cell updates
@@ -40,9 +40,9 @@ class Limits:
                 f"at t = {now:.4g} a grid of {_cells(grid)} cells {memory.shortage(needed)}: {self._to_fit(grid)}"
             )
 
-    def admit_step(self, grid: Grid, now: float, dt: float, steps: int) -> None:
+    def admit_step(self, grid: Grid, now: float, dt: float, steps: int, is_blocked: bool) -> None:
         fine = self.settings.grid is None and grid.size > STRAINED_CELLS[self.problem.dim]
-        self.is_strained = fine or (self.settings.dt is None and steps > STRAINED_STEPS)
+        self.is_strained = fine or is_blocked or (self.settings.dt is None and steps > STRAINED_STEPS)
         if now + dt == now:
             raise self.failure(grid, now, "its steps are lost in round-off")
         if self.is_strained:  # hardship that has lasted for some time is expected to last for a part of that again
@@ -76,8 +76,8 @@ class Limits:
                 "potential that rises in every direction"
             )
         return AccuracyError(
-            f"the density has features too fine for its extent, or too many time scales: {state}a tol above "
-            f"{self.settings.tol:g}, a start nearer to equilibrium, coordinates along its narrow directions, or simulate"
+            f"the density has features too fine for its extent, or too many time scales: {state}a smooth potential, "
+            f"a tol above {self.settings.tol:g}, a start nearer to equilibrium, axes along its narrow directions, or simulate"
         )
 
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import AccuracyError
-from ...mesh.grid import Axis, Grid
+from ...mesh.grid import Grid
 from ...mesh.memory import require
 from ...mesh.projection import WINDOW, deposit, transfer
 from ...mesh.table import Table, l1_difference
@@ -23,6 +23,9 @@ from ...schemes.roughness import cells_per_deviation
 from ..forecast import OUTWARD
 from ..planner import hull
 from ..settings import Settings
+from . import regrid
+from .gauges import STANDING_ERROR
+from .ledger import Allowance
 
 SHARP_BELOW = 0.2  # the start's finest feature over that at the end of the opening
 OPENING_PHASE = 0.3  # of the fastest relaxation time: a longer opening has fewer cells, but distorts more
@@ -91,13 +94,16 @@ def _steady_span(problem: Problem, L: Array) -> tuple[float, Array]:
         span /= min(excess, 1e3)
 
 
-def first_bounds(problem: Problem, opening: Opening, widths: Array, tail: float) -> Array:
-    """A box for the start, its ringing, and where the opening takes it."""
+def first_grid(problem: Problem, opening: Opening, allowed: Allowance, order: int) -> Grid:
+    """A grid for the start, or for a sharp one's ringing and where the opening takes it."""
+    level = regrid.AIM * allowed.standing / STANDING_ERROR / (3 if opening.sharp_for else 1.5)
+    widths, tail = opening.detail / cells_per_deviation(level, order + order % 2), allowed.leak / 30
     bounds, reach = start_bounds(problem, tail), math.sqrt(-2 * math.log(8 * tail))
     if not opening.sharp_for:
-        return bounds
+        return regrid.widened(regrid.covering(bounds, widths), np.full((problem.dim, 2), 0.7))
     ringing = bounds + OUTWARD * (0.9 * reach * WINDOW * widths)[:, None]
-    return hull([ringing, bounds + opening.travel + OUTWARD * (1.15 * reach * opening.spread)[:, None]])
+    reached = bounds + opening.travel + OUTWARD * (1.15 * reach * opening.spread)[:, None]
+    return regrid.covering(hull([ringing, reached]), widths)
 
 
 def place(problem: Problem, grid: Grid, project: bool = True) -> Array:
@@ -123,7 +129,7 @@ def tabulate_start(problem: Problem, settings: Settings) -> tuple[Table, float]:
     smooth = detail / cells_per_deviation(settings.tol / 30, 26)
     widths, previous = np.where(detail > 0, smooth, np.diff(bounds)[:, 0] / JUMP_CELLS[problem.dim]), None
     while True:
-        grid = Grid([Axis.covering(low, high, width) for (low, high), width in zip(bounds, widths, strict=True)])
+        grid = regrid.covering(bounds, widths)
         require(3 * grid.size, "the start as an output", "leave its time out of times, or loosen tol")
         table = Table(grid, place(problem, grid, project=False))
         if previous is not None and (error := l1_difference(table, previous, previous.mass)) <= settings.tol:

@@ -12,7 +12,8 @@ from .gauges import STANDING_ERROR, Reading
 MARGIN = {1: 0.4, 2: 0.14, 3: 0.09}  # of the mass's extent, ahead of the face that advances fastest
 HEADROOM = {1: 0.75, 2: 0.87, 3: 0.92}  # on the cells of an axis that has proved too coarse
 AIM = 0.4  # the part of the allowed error that cells are chosen for
-MOST_REFINEMENT, MOST_COARSENING = 0.4, 2.0
+MOST_REFINEMENT, MOST_COARSENING = 0.5, 1.6
+RETREAT, FORGETTING = 0.8, 1.01  # the limit on cells after a width failed at once, and its growth in each step
 WASTEFUL = 1.3  # the coarsening that is worth a new grid
 
 
@@ -28,8 +29,8 @@ def coarsening(standing: Array, excess: Array, order: int) -> Array:
 def extent(grid: Grid, reading: Reading, least: Array) -> Array:
     """(axes, 2) bounds of the slices that hold more than the mass `least`, by axis."""
     bounds = grid.bounds
-    for a, (axis, profile) in enumerate(zip(grid.axes, reading.profiles, strict=True)):
-        held = np.flatnonzero(np.abs(profile[0]) >= min(least[a], 1e-3 * profile[0].max()))
+    for a, (axis, masses) in enumerate(zip(grid.axes, reading.slices, strict=True)):
+        held = np.flatnonzero(masses >= min(least[a], 1e-3 * masses.max()))
         bounds[a] = axis.low + axis.width * held[0], axis.low + axis.width * (held[-1] + 1)
     return bounds
 

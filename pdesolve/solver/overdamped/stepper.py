@@ -15,11 +15,12 @@ from ...models.preconditioners import Preconditioner
 from ...schemes.overdamped import OverdampedOperator
 from ...schemes.stepping import NotConverged, Solve, explicit_step, factorise, implicit_step, stable_step
 
-IMPLICIT_COST = {1: 8, 2: 80, 3: 250}  # by dimension: the explicit steps that cost as much as an implicit one
-FIRST_WAIT = 3  # implicit steps' worth of explicit ones at their stability limit, before an implicit one is tried
-ITERATION_SHARE = 0.03  # of a step's allowed error, for each stage's iteration
+IMPLICIT_COST = {1: 8, 2: 25, 3: 160}  # by dimension: the explicit steps that cost as much as an implicit one
+MOST_FACTORED = {1: 10**7, 2: 10**6, 3: 80_000}  # cells; in three dimensions the work grows as their square
+FIRST_WAIT = 2  # implicit steps' worth of explicit ones at their stability limit, before an implicit one is tried
+ITERATION_SHARE = 0.1  # of a step's allowed error, for each stage's iteration
 REFACTOR_BEYOND = {1: 1.05, 2: 2.0, 3: 4.0}  # the change of dt·M at which a new factorisation is worth its cost
-FILL = {1: 60, 2: 250, 3: 2500}  # floats per cell in a factorisation, on a usual grid
+FILL = {1: 60, 2: 200, 3: 1500}  # floats per cell in a factorisation, on a usual grid
 EXPLICIT_GAIN, IMPLICIT_GAIN = 7.0, 2.0  # from the methods' error constants, with a margin
 MOST_GROWTH = 4.0
 
@@ -61,6 +62,8 @@ class Stepper:
             for a, _, layer, rates in operator.escapes:
                 self.losses[a][layer] += rates
         self.stable = stable_step(*operator.rates())
+        self.is_blocked = False  # whether implicit steps would pay, but the grid is too large for them
+        self._can_factorise = operator.size <= MOST_FACTORED[self.dim] and memory.fits(FILL[self.dim] * operator.size)
         self._matrix: tuple[Array, sparse.csr_array] | None = None  # with the mobility that it is for
         self._solver: tuple[float, Solve] | None = None  # with its dt
 
@@ -84,8 +87,13 @@ class Stepper:
             self.stable = stable_step(*self.operator.rates(self.mobility))
 
     @property
+    def diffusion(self) -> Array:
+        """θM/h², by axis."""
+        return self.operator.temperature * self.mobility.diagonal() / self.operator.widths**2
+
+    @property
     def next_step(self) -> float:
-        return self.pace.dt if self.pace.stiff else min(self.pace.dt, self.stable)
+        return self.pace.dt if self.pace.stiff and self._can_factorise else min(self.pace.dt, self.stable)
 
     def propose(self, left: float) -> float:
         """The next step, such that equal ones would cover `left`."""
@@ -93,9 +101,17 @@ class Stepper:
         if pace.stiff and pace.dt < worthwhile / 3:
             pace.stiff, pace.waited, pace.wait = False, 0, 2 * pace.wait
         elif not pace.stiff and pace.waited >= pace.wait * IMPLICIT_COST[self.dim] and left > FIRST_WAIT * worthwhile:
-            pace.stiff, pace.dt = memory.fits(FILL[self.dim] * self.operator.size), worthwhile
-        dt = pace.dt if pace.stiff and left > worthwhile / 2 else min(pace.dt, self.stable)
-        return left / math.ceil(left / dt) if left < 1e6 * dt else dt
+            pace.stiff, pace.dt = True, worthwhile
+        self.is_blocked = pace.stiff and not self._can_factorise
+        dt = pace.dt if pace.stiff and left > worthwhile / 2 and not self.is_blocked else min(pace.dt, self.stable)
+        return min(left / math.ceil(left / dt), dt) if left < 1e6 * dt else dt
+
+    def divide(self, left: float, longest: float) -> float:
+        """The step that covers `left` in equal ones, which are no longer than the user's `longest`."""
+        self.is_blocked = longest > self.stable and not self._can_factorise
+        if self.is_blocked:
+            return min(left, self.stable)
+        return left / math.ceil(left / longest * (1 - 1e-9))
 
     def adapt(self, dt: float, excess: float) -> None:
         """After a step of `dt` whose error was `excess` times that allowed."""
@@ -104,6 +120,10 @@ class Stepper:
         # A step that was cut short says little about a longer one.
         pace.dt = dt * factor if factor < 1 else max(dt * factor, pace.dt * (dt <= self.stable))
         pace.waited += bool(pace.dt > 1.5 * self.stable)
+
+    def drop(self, dt: float) -> None:
+        """After a step of `dt` that the grid could not hold, which is no reason to try a longer one."""
+        self.pace.dt = min(self.pace.dt, max(dt, self.pace.dt / MOST_GROWTH))
 
     def attempt(self, values: Array, dt: float, allowed: float) -> tuple[Array, float]:
         """The state after `dt`, and its error, which is infinite or NaN if the step failed."""
@@ -127,14 +147,13 @@ class Stepper:
         operator, M, beyond = self.operator, self.mobility, math.log(REFACTOR_BEYOND[self.dim])
         growth = np.log(M.diagonal() / self._matrix[0].diagonal()) if self._matrix else np.zeros(self.dim)
         if self._matrix is None or np.ptp(growth) > beyond:
-            matrix = operator.matrix(M, operator.order if self.dim == 1 else min(operator.order, 2))
+            unmixed = np.diag(M.diagonal()) if self.dim == 3 else M  # a third of the entries, and far less fill
+            matrix = operator.matrix(unmixed, operator.order if self.dim == 1 else min(operator.order, 2))
             if self.losses is not None:
                 matrix = matrix - sparse.diags_array(M.diagonal() @ self.losses.reshape(self.dim, -1))
             self._matrix, self._solver, growth = (M, matrix), None, 0 * growth
         scaled = dt * math.exp(growth.mean())
         if self._solver is None or abs(math.log(scaled / self._solver[0])) > beyond:
-            what = f"an implicit step on {'×'.join(map(str, operator.shape))} cells"
-            memory.require(FILL[self.dim] * operator.size, what, "leave dt out, or give a shorter one")
             self.count(FILL[self.dim] * operator.size)
             self._solver = scaled, factorise(self._matrix[1], scaled)
         solve = self._solver[1]
