@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..models.arguments import Array, as_number, time_index
+from ..models.hydrodynamic import Hydrodynamic
 from ..particles.simulate import generator
 from ..results.snapshot import Snapshot
 from ..results.solution import Solution
 from .chains import BATCHES
+from .flow_verdict import judge_flow
 from .marginals import distance_to_sample
 from .samples import PILOTS, Sample, gather, with_pilots
-from .verdict import Finding, ensemble_bias, judge
+from .verdict import ensemble_bias, judge
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,13 +33,16 @@ def compare(
     `particles` is what `simulate` returns, or an array of positions (n, d) or states (n, 2d). A 3-D array needs
     `layout`: "chain,draw", "draw,chain" or "replica,particle". Rows that are correlated, as those of flattened
     Markov chains are, are judged by their effective sample size. An equilibrium is compared with the last output.
-    `seed` fixes the pilot ensembles that give the noise of interacting particles.
+    A hydrodynamic solution is tested on ρ and ρu. `seed` fixes the pilot ensembles that give the noise of interacting
+    particles.
     """
     level = as_number(level, "level")
     if not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, but is {level:g}: 0.01 allows one false alarm in a hundred")
     rng = generator(seed)
-    return Comparison(with_pilots(gather(solution, particles, layout), rng), level)
+    return Comparison(
+        with_pilots(gather(solution, particles, layout), rng), level, getattr(solution, "crossing_time", None)
+    )
 
 
 class Comparison:
@@ -47,11 +52,13 @@ class Comparison:
     sample would give. `w1` is the Wasserstein distance on the position axis where it is largest.
     """
 
-    def __init__(self, samples: Sequence[Sample], level: float) -> None:
+    def __init__(self, samples: Sequence[Sample], level: float, crossing_time: float | None = None) -> None:
+        self.crossing_time = crossing_time
         self.samples, self.level, self.axes = tuple(samples), level, samples[0].snapshot.axes
         self.times = np.array([sample.time for sample in samples])
         singles, pairs = (list(combinations(range(len(self.axes)), k)) for k in (1, 2))
-        self.findings = [[judge(sample, view) for view in singles + pairs] for sample in samples]
+        test = judge_flow if samples[0].is_fluid else judge
+        self.findings: list[list[Any]] = [[test(sample, view) for view in singles + pairs] for sample in samples]
         widest = [row[len(singles) :] or row for row in self.findings]
         self.total_variation = np.array([np.mean([f.total_variation for f in row]) for row in widest])
         self.noise_floor = np.array([np.mean([f.noise_floor for f in row]) for row in widest])
@@ -65,8 +72,10 @@ class Comparison:
     def __repr__(self) -> str:
         columns = [self.times, self.total_variation, self.noise_floor, self.w1, self.p_shape, self.p_moments]
         worst, count = int(np.argmin(np.minimum(self.p_shape, self.p_moments))), len(self.times)
+        first = self.samples[0]
+        quantities = ("ρ and ρu over " if len(first.groups.state) > len(self.axes) else "ρ over ") * first.is_fluid
         lines = [
-            f"{self._census()} against the solution, on ({', '.join(self.axes)})",
+            f"{self._census()} against the solution, on {quantities}({', '.join(self.axes)})",
             f"{'t':>10}{'total variation':>17}{'noise floor':>13}{'W1':>11}{'p shape':>11}{'p moments':>11}",
         ]
         for i, row in enumerate(zip(*columns, strict=True)):
@@ -91,7 +100,9 @@ class Comparison:
                 f"The 1/N bias of an ensemble of {first.groups.n:,} (up to about {bias:.2g} deviations) exceeds the "
                 f"noise ({noise.min():.2g}), so a right model can be rejected: use larger ensembles."
             )
-        if (errors > noise).any():
+        if first.is_fluid:
+            notes += self._fluid_notes(errors, noise)
+        elif (errors > noise).any():
             at = np.argmax(errors / noise)
             notes.append(
                 f"The PDE's own error ({errors[at]:.1e}) exceeds the noise ({noise[at]:.1e}), so a right model can be "
@@ -113,16 +124,39 @@ class Comparison:
             )
         return notes
 
+    def _fluid_notes(self, errors: Array, noise: Array) -> list[str]:
+        problem, notes = self.samples[0].snapshot.problem, []
+        if (errors > noise).any():
+            notes.append(
+                f"The PDE's own error ({errors.max():.1e} deviations in W1) exceeds the noise ({noise.min():.1e}). It "
+                "was forgiven, so a smaller tol would make the test sharper."
+            )
+        if self.crossing_time is not None and self.crossing_time < self.times[-1]:
+            notes.append(
+                f"Trajectories cross at t = {self.crossing_time:.4g}. From then on the fluid describes sticky "
+                "particles, while Langevin particles pass through each other."
+            )
+        if not self.consistent and problem is not None and isinstance(model := problem.model, Hydrodynamic):
+            if model.drag != model.friction:
+                notes.append(
+                    f"The drag is {model.drag:g}, but that of the particles is their friction, {model.friction:g}."
+                )
+            if model.pressure:
+                notes.append("The isothermal closure is exact only at equilibrium, and in the limit of large friction.")
+        return notes
+
     @property
     def effective_size(self) -> float:
         """The number of independent samples that would give the noisiest moment the same noise."""
-        return float(min((f.bins.moment_scatter / f.noise).min() for row in self.findings for f in row) ** 2)
+        return min(finding.effective_size for row in self.findings for finding in row)
 
     def plot(self, t: float | None = None) -> "Figure":
         """The histograms and their residuals at `t` (by default the last time), and the moments at all times."""
         from .figures import comparison_figure
+        from .flow_figures import flow_comparison_figure
 
-        return comparison_figure(self, -1 if t is None else time_index(self.times, t))
+        draw = flow_comparison_figure if self.samples[0].is_fluid else comparison_figure
+        return draw(self, -1 if t is None else time_index(self.times, t))
 
     def _census(self) -> str:
         sample = self.samples[0]
@@ -135,22 +169,12 @@ class Comparison:
         return f"{count:,} ensembles of " * (count > 1) + f"{n:,} interacting particles{pilots}"
 
     def _culprit(self, at: int) -> str:
-        def names(finding: Finding) -> str:
-            return " and ".join(self.axes[i] for i in finding.view)
-
-        when, row = f"At t = {self.times[at]:g}", self.findings[at]
+        row = self.findings[at]
         if self.p_shape[at] < self.p_moments[at]:
-            worst = min(row, key=lambda f: 1.0 if f.p_shape is None else f.p_shape)
-            return f"{when} the histogram of {names(worst)} has the wrong shape."
-        worst = max(row, key=lambda f: np.abs(f.offsets / f.noise).max())
-        scores = worst.offsets / worst.noise
-        k = int(np.argmax(np.abs(scores)))
-        if len(worst.view) == 2:
-            return f"{when} the joint moments of {names(worst)} are {abs(scores[k]):.1f} standard errors off."
-        return (
-            f"{when} the {('mean', 'variance')[k]} of {names(worst)} is {abs(scores[k]):.1f} standard errors too "
-            f"{'high' if scores[k] > 0 else 'low'}."
-        )
+            clause = min(row, key=lambda f: 1.0 if f.p_shape is None else f.p_shape).wrong_shape(self.axes)
+        else:
+            clause = max(finding.worst_moment(self.axes) for finding in row)[1]
+        return f"At t = {self.times[at]:g} {clause}."
 
 
 def _least(p_values: Array | list[float]) -> float:

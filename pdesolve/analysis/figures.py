@@ -42,15 +42,19 @@ def comparison_figure(comparison: "Comparison", at: int) -> Figure:
         _line_residuals(top[1], findings[0], names)
         top[1].set(xlim=top[0].get_xlim(), title="Residuals in equal-mass bins")
         if in_time:
-            _total_variation(top[2], comparison)
+            total_variation_panel(top[2], comparison)
     if in_time:
         _moments(rows[1], comparison, names)
+    set_titles(figure, rows, comparison, sample)
+    return figure
+
+
+def set_titles(figure: Figure, rows: Any, comparison: "Comparison", sample: Sample) -> None:
     verdict = "consistent" if comparison.consistent else "inconsistent"
     figure.suptitle(f"{sample.size:,} particles against the PDE: {verdict} ($p$ = {comparison.p_value:.2g})")
     for letter, panel in zip("abcdef", rows.flat, strict=False):
         panel.set_title(f"({letter}) {panel.get_title()}", loc="left", fontsize="medium")
         panel.set_title("")
-    return figure
 
 
 def _heights(sample: Sample, finding: Finding, lines: list[Array], count: int) -> tuple[Array, list[Array]]:
@@ -105,7 +109,7 @@ def _plane_residuals(panel: Axes, finding: Finding, names: list[str]) -> None:
     panel.figure.colorbar(tiles, ax=panel, label="(particles − PDE) / noise", extend="both")
 
 
-def _noise_band(panel: Axes) -> None:
+def noise_band(panel: Axes) -> None:
     panel.axhspan(-BAND, BAND, color="0.9", zorder=0)
     panel.axhline(0, color="0.5", linewidth=0.6, zorder=1)
     reach = max(RESIDUAL_RANGE, *np.abs(panel.get_ylim()))
@@ -117,10 +121,10 @@ def _line_residuals(panel: Axes, finding: Finding, names: list[str]) -> None:
     edges = bins.mean[0] + bins.root[0, 0] * np.clip(bins.strips, *bins.table.grid.bounds[0])
     panel.stairs(finding.excess / finding.bin_noise, edges, fill=True, color=COLOURS[0], zorder=2)
     panel.set_xlabel(names[0])
-    _noise_band(panel)
+    noise_band(panel)
 
 
-def _total_variation(panel: Axes, comparison: "Comparison") -> None:
+def total_variation_panel(panel: Axes, comparison: "Comparison") -> None:
     panel.fill_between(comparison.times, comparison.noise_floor, color="0.9", label="noise floor")
     panel.plot(comparison.times, comparison.total_variation, "o", color=COLOURS[0], markersize=3.5, label="particles")
     panel.set(xlabel="$t$", ylabel="total variation", title="Distance on the bins")
@@ -148,4 +152,4 @@ def _moments(row: list[Axes], comparison: "Comparison", names: list[str]) -> Non
         panel.set(xlabel="$t$", ylabel=moment, title=f"{moment.capitalize()}: PDE (line), particles")
     row[0].legend(ncols=1 + (len(names) > 2), **LEGEND)
     row[2].set(xlabel="$t$", title=f"Differences, with ±{BAND:g} standard errors")
-    _noise_band(row[2])
+    noise_band(row[2])

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from ..mesh.cells import Cells
 from ..models.arguments import Array, as_array, is_singular, time_index
 from ..models.axes import position_axes
 from ..models.problem import Problem
 from ..particles.simulate import draw_state, run
-from ..results.closed_forms import EquilibriumSnapshot
+from ..results.closed_forms import EquilibriumSnapshot, GibbsSnapshot
+from ..results.fluid import Flow
 from ..results.particles import Ensemble, Particles, ensemble_moments
 from ..results.snapshot import Snapshot
 from ..results.solution import Solution
@@ -54,7 +56,7 @@ class Groups:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """A snapshot, and samples on the same axes.
+    """A snapshot, and samples on the same axes. Against a fluid their velocities follow, if they have any.
 
     `kind` is "independent", "ensembles" (independent groups, each of interacting particles) or "chains". `batches` are
     groupings whose scatter gives the noise, and `pilots` are ensembles that were run to give it.
@@ -67,10 +69,20 @@ class Sample:
     problem: Problem | None  # whose ensembles are as noisy as these
     batches: tuple[Groups, ...] = ()
     pilots: Groups | None = None
+    may_stick: bool = False  # whether these can be sticky particles, which simulate's are not
 
     @property
     def size(self) -> int:
         return self.groups.count * self.groups.n
+
+    @property
+    def witnesses(self) -> tuple[Groups, ...]:
+        """The groups whose scatter is the noise."""
+        return self.batches if self.pilots is None else (self.pilots,)
+
+    @property
+    def is_fluid(self) -> bool:
+        return isinstance(self.snapshot, Flow) or isinstance(self.snapshot.law, Cells)
 
 
 def gather(solution: Any, particles: Any, layout: Any) -> list[Sample]:
@@ -88,7 +100,8 @@ def gather(solution: Any, particles: Any, layout: Any) -> list[Sample]:
         if len(solution.times) > 1:
             raise ValueError("an array holds one time, but solution has several: compare it with solution.at(t)")
         solution = solution.at(solution.times[0])
-    return [_from_array(solution, as_array(particles, "particles"), layout and layout.replace(" ", ""))]
+    sample = _from_array(solution, as_array(particles, "particles"), layout and layout.replace(" ", ""))
+    return [replace(sample, may_stick=True)]
 
 
 def _match_times(solution: Solution | Snapshot, particles: Particles | Ensemble) -> list[tuple[Snapshot, Ensemble]]:
@@ -111,8 +124,10 @@ def _match_times(solution: Solution | Snapshot, particles: Particles | Ensemble)
 
 def _from_ensemble(snapshot: Snapshot, ensemble: Ensemble) -> Sample:
     dim = snapshot.problem.dim if snapshot.problem else ensemble.dim
-    if isinstance(snapshot, EquilibriumSnapshot):
+    if isinstance(snapshot, EquilibriumSnapshot | GibbsSnapshot):
         dim = snapshot.dim
+    if dim == ensemble.dim and ensemble.axes == position_axes(dim) and snapshot.dim:  # overdamped particles
+        snapshot = snapshot.marginal("position")
     if dim != ensemble.dim or not set(snapshot.axes) <= set(ensemble.axes):
         raise ValueError(
             f"solution has the axes {', '.join(snapshot.axes)}, but particles have dimension {ensemble.dim}: "
@@ -121,10 +136,14 @@ def _from_ensemble(snapshot: Snapshot, ensemble: Ensemble) -> Sample:
     problem = snapshot.problem or ensemble.problem
     if ensemble.problem.start.time < problem.start.time:  # the particles have gathered noise for longer
         problem = replace(ensemble.problem, model=problem.model)
-    rows = [ensemble.axes.index(axis) for axis in snapshot.axes]
-    state = ensemble.state[: len(rows)] if rows == list(range(len(rows))) else ensemble.state[rows]
     kind = "ensembles" if ensemble.problem.model.preconditioner.interacting else "independent"
-    return _sample(ensemble.time, snapshot, state, kind, problem)
+    return _sample(ensemble.time, snapshot, _rows(ensemble, snapshot), kind, problem)
+
+
+def _rows(ensemble: Ensemble, snapshot: Snapshot) -> Array:
+    """The part of the particles' state that the snapshot speaks of."""
+    rows = [ensemble.axes.index(axis) for axis in (ensemble.axes if isinstance(snapshot, Flow) else snapshot.axes)]
+    return ensemble.state[: len(rows)] if rows == list(range(len(rows))) else ensemble.state[rows]
 
 
 def _from_array(snapshot: Snapshot, points: Array, layout: str | None) -> Sample:
@@ -141,18 +160,20 @@ def _from_array(snapshot: Snapshot, points: Array, layout: str | None) -> Sample
         snapshot = snapshot.marginal("position")
     elif points.shape[-1] != axes and not (points.shape[-1] == 2 * d and snapshot.axes == position_axes(d)):
         raise ValueError(
-            f"particles has shape {shape}, but solution has the axes {', '.join(snapshot.axes)}: give a row for each "
-            "sample, with a column for each position axis or for each axis"
+            f"particles has shape {shape}, so {points.shape[-1]} column(s), but solution has the axes "
+            f"{', '.join(snapshot.axes)}: give a row for each sample, with a column for each position axis or for each "
+            "axis. To pick the columns of a file, give read_samples their names"
         )
     points = points.swapaxes(0, 1) if layout == "draw,chain" else points.reshape(-1, *points.shape[-2:])
-    state, problem = np.ascontiguousarray(np.moveaxis(points, -1, 0)[: len(snapshot.axes)]), snapshot.problem
+    kept = None if isinstance(snapshot, Flow) else len(snapshot.axes)
+    state, problem = np.ascontiguousarray(np.moveaxis(points, -1, 0)[:kept]), snapshot.problem
     if np.abs(state).max() > 1e70:
         raise ValueError(f"particles holds the value {np.abs(state).max():.3g}, so its sampler has diverged")
     if layout in LAYOUTS[:2]:
         return _sample(snapshot.time, snapshot, state, "chains", None)
     if layout is None and not is_singular(snapshot.cov):
         rows, deviation = state[:, 0], np.sqrt(np.diag(snapshot.cov))
-        if walkers := count_walkers((rows - snapshot.mean[:, None]) / deviation[:, None]):
+        if walkers := count_walkers((rows[: len(deviation)] - snapshot.mean[:, None]) / deviation[:, None]):
             if rows.shape[1] < walkers * (3 if walkers >= ENOUGH_CHAINS else BATCHES):
                 walkers = 1
             state = rows[:, rows.shape[1] % walkers :].reshape(len(rows), -1, walkers).swapaxes(1, 2)
@@ -192,9 +213,9 @@ def with_pilots(samples: list[Sample], rng: np.random.Generator) -> list[Sample]
     if problem is None or not problem.model.preconditioner.interacting:
         return samples
     n = max(min(samples[0].groups.n, PILOT_SIZE), problem.dim + 1)
-    problem = replace(problem, times=np.array([sample.time for sample in samples]))
+    problem = replace(problem, model=problem.model.microscopic, times=np.array([sample.time for sample in samples]))
     frames = run(problem, draw_state(problem, n, PILOTS, rng), rng, pace=PILOT_PACE).frames
     return [
-        replace(sample, pilots=Groups(frame.state[[frame.axes.index(axis) for axis in sample.snapshot.axes]]))
+        replace(sample, pilots=Groups(_rows(frame, sample.snapshot)[: len(sample.groups.state)]))
         for sample, frame in zip(samples, frames, strict=True)
     ]

@@ -43,6 +43,24 @@ class Finding:
         """The total variation that a right sample has on average."""
         return float(self.bin_noise.sum() / np.sqrt(2 * np.pi))
 
+    @property
+    def effective_size(self) -> float:
+        return float((self.bins.moment_scatter / self.noise).min() ** 2)
+
+    def worst_moment(self, axes: tuple[str, ...]) -> tuple[float, str]:
+        """Its standard errors, and a clause that says so."""
+        scores, names = self.offsets / self.noise, " and ".join(axes[i] for i in self.view)
+        k = int(np.argmax(np.abs(scores)))
+        size = f"{abs(scores[k]):.1f} standard errors"
+        if len(self.view) == 2:
+            return abs(scores[k]), f"the joint moments of {names} are {size} off"
+        return abs(
+            scores[k]
+        ), f"the {('mean', 'variance')[k]} of {names} is {size} too {'high' if scores[k] > 0 else 'low'}"
+
+    def wrong_shape(self, axes: tuple[str, ...]) -> str:
+        return f"the histogram of {' and '.join(axes[i] for i in self.view)} has the wrong shape"
+
 
 def ensemble_bias(sample: Sample) -> float:
     """The size of the moments' 1/N bias, in deviations."""
@@ -51,14 +69,13 @@ def ensemble_bias(sample: Sample) -> float:
 
 def judge(sample: Sample, view: tuple[int, ...]) -> Finding:
     bins = Bins(sample.snapshot.marginal(*(sample.snapshot.axes[i] for i in view)), sample.size)
-    witnesses = sample.batches if sample.pilots is None else (sample.pilots,)
-    offsets, noise, p_moments = _test_moments(sample, view, bins, witnesses)
+    offsets, noise, p_moments = _test_moments(sample, view, bins)
 
     def shares(groups: Groups) -> Array:
         return bins.shares(groups.state[view[0]], groups.state[view[-1]], bins.mean, bins.snapshot.cov)
 
     variance = bins.masses * (1 - bins.masses)
-    for groups in witnesses:
+    for groups in sample.witnesses:
         ratios = groups.n * shares(groups).var(axis=0, ddof=1) / variance
         usual = max(np.median(ratios), 1.0)
         variance = variance * np.where(ratios > STANDS_OUT * usual, ratios, usual)
@@ -66,9 +83,7 @@ def judge(sample: Sample, view: tuple[int, ...]) -> Finding:
     return Finding(bins, view, offsets, noise, p_moments, _test_shape(sample, view, bins), excess, bin_noise)
 
 
-def _test_moments(
-    sample: Sample, view: tuple[int, ...], bins: Bins, witnesses: tuple[Groups, ...]
-) -> tuple[Array, Array, Array]:
+def _test_moments(sample: Sample, view: tuple[int, ...], bins: Bins) -> tuple[Array, Array, Array]:
     """Student's t for each moment, under whichever estimate of the noise is kindest to it.
 
     The noise is never taken to be less than that of independent samples, by the law's fourth moments or by the
@@ -80,7 +95,7 @@ def _test_moments(
     estimates: list[tuple[Array, float]] = [(np.maximum(bins.moment_scatter, own), sample.size - 1)]
     # A chain that has not yet met the tails scatters too little, in each batch as in each draw.
     unseen = np.clip(bins.moment_scatter / (own + 1e-300), 1, MOST_UNSEEN) if pooled else 1
-    for groups in witnesses:
+    for groups in sample.witnesses:
         scatter = bins.moments(*groups.moments(view, pooled)).std(axis=0, ddof=1)
         estimates.append((unseen * scatter * np.sqrt(groups.n), groups.count - 1))
     if sample.pilots is not None and sample.groups.count > 1:

@@ -171,3 +171,21 @@ def test_mismatched_runs_are_refused():
 
 def test_identical_samples_are_rejected_without_nan():
     assert ps.compare(tabulated(), np.tile(MEAN, (1000, 1))).p_value < 1e-9
+
+
+@pytest.mark.parametrize(("start", "time"), [(START, 1), (ps.Gaussian(0, 0.01), 1.5)], ids=["well", "barrier"])
+def test_right_overdamped_ensemble_is_seldom_rejected(start, time):
+    model = ps.Overdamped("(x^2 - 1)^2", preconditioner="covariance")
+    solution = ps.solve(model, start, time)
+    runs = (ps.simulate(model, start, time, 2000, seed=seed) for seed in range(40))
+    assert sum(not ps.compare(solution, run, level=0.05, seed=k).consistent for k, run in enumerate(runs)) <= 6
+
+
+@pytest.mark.parametrize("temperature", [1, 1.05])
+def test_overdamped_particles_are_judged_on_their_position(temperature):
+    right, model = (ps.Overdamped("x^2 + y^2 + x*y", temperature=t, preconditioner="covariance") for t in (1, temperature))
+    start = ps.Gaussian([1, -1], 0.5)
+    particles = ps.simulate(model, start, [1, 8], 50_000, seed=0)
+    for solution in (ps.exact(right, start, [1, 8]), ps.equilibrium(right), ps.equilibrium(ps.Langevin(right.potential))):
+        report = ps.compare(solution, particles)
+        assert report.axes == ("x1", "x2") and report.consistent is (temperature == 1)

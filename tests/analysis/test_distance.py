@@ -111,3 +111,8 @@ def test_bad_input_is_named():
         ps.distance(solution, table(0, 1))
     with pytest.raises(ValueError, match="share"):
         ps.distance(solution.at(1).marginal("v"), table(0, 1))
+
+
+def test_kl_from_an_overdamped_equilibrium_reaches_beyond_its_box():
+    target = ps.equilibrium(ps.Overdamped("x^2/2"))
+    assert ps.distance(ps.Gaussian(30, 1), target, "kl") == pytest.approx(450, rel=1e-6)
