@@ -26,7 +26,7 @@ def exact(model: Dynamics, start: Start, times: Any) -> Solution:
     d, n = problem.dim, len(problem.axes)
     mean, cov = _gaussian_start(problem)
     origin = mean[:d].copy()
-    slope, hessian = _quadratic(problem)
+    slope, hessian = linear_force(problem)
     level = float(model.potential(*origin[:, None])[0])
 
     def frame(snapshot: Snapshot, mean: Array, cov: Array) -> Frame:
@@ -87,7 +87,7 @@ def _gaussian_start(problem: Problem) -> tuple[Array, Array]:
     return np.concatenate([part.law.mean, fit[0]]), cov
 
 
-def _quadratic(problem: Problem) -> tuple[Array, Array]:
+def linear_force(problem: Problem) -> tuple[Array, Array]:
     """∇U at the start's mean, and the Hessian."""
     offsets, potential = _probes(problem), problem.model.potential
     points = problem.mean[: problem.dim] + offsets

@@ -29,6 +29,7 @@ from .regrid import SHOCK_ALLOWANCE
 
 DEFAULT_ORDER = 5
 SMOOTH_RATE = 3  # the least order at which a smooth flow is taken to converge between two runs
+COLLAPSE_REFINEMENT = 0.005  # of the local tolerance, after which a collapsed ensemble is given up
 LEAST_GAIN, MOST_GAIN = 0.25, 3.0  # the difference of two runs over the error of the finer
 
 
@@ -62,7 +63,10 @@ class Equation:
         log_ratio = (check.log_widths - march.log_widths) / (march.time - self.problem.start.time)
         log_ratio = (log_ratio + np.log(check.grid.widths / march.grid.widths)) / 2
         rate = 1 if march.was_sharp else min(SMOOTH_RATE, self.settings.order)
-        return float((difference / np.clip(np.expm1(rate * log_ratio), LEAST_GAIN, MOST_GAIN)).max())
+        error = float((difference / np.clip(np.expm1(rate * log_ratio), LEAST_GAIN, MOST_GAIN)).max())
+        if error > self.tolerance(march) and march.tol < COLLAPSE_REFINEMENT * self.first_tol:
+            self.limits.refuse_collapse(density.cov, march.time, error)
+        return error
 
     def start_frame(self, recorder: Recorder) -> Frame:
         march = self.begin(self.first_tol)

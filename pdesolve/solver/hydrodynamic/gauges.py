@@ -11,7 +11,8 @@ from ...models.problem import Problem
 
 # By order, the W1 error over h ‖Δ^(order − 1) ρ‖₁. One factor fits a Gaussian that moves by a few deviations, where
 # this falls with the order, and a point mass, where it is of first order.
-ERROR_PER_ROUGHNESS = {1: 0.5, 3: 0.15, 5: 0.1}
+ERROR_PER_ROUGHNESS = {1: 0.2, 3: 0.15, 5: 0.1}
+GAUSSIAN_ROUGHNESS = {1: 1.0, 3: 0.97, 5: 2.8}  # that norm, over (h/σ)^(order − 1)
 ROUGHEST = 4.0  # a point mass in one cell is rougher than one in three, but no further from the truth
 
 # Of the start's deviation: how far the unit follows a narrowing law whose width sets L, or which will bounce back.

@@ -5,6 +5,7 @@ import numpy as np
 from ...errors import AccuracyError, InfeasibleError
 from ...mesh import memory
 from ...mesh.grid import Grid
+from ...models.arguments import Array
 from ...models.dynamics import Overdamped
 from ...models.problem import Problem
 from ...schemes.fluid import FluidScheme, Run
@@ -16,6 +17,7 @@ STRAINED_CELLS = {1: 20_000, 2: 300_000, 3: 3_000_000}  # by dimension: more tha
 STRAINED_STEP = 1e-6  # of the time that is left
 STRAINED_WORK = 4e9  # updates of a cell along an axis: about half a minute on one core
 STAGE_OVERHEAD, SEGMENT_OVERHEAD = 300, 80_000  # in such updates
+COLLAPSED = 0.1  # of the spread at the start
 RUNAWAY_GROWTH = 4.0  # of the box, over 12 deviations of the start
 
 
@@ -49,6 +51,17 @@ class Limits:
         ahead = work * min(left, (now - problem.start.time) / 2) / run.elapsed if run.steps > 1 else 0.0
         if self.effort.strained + ahead > STRAINED_WORK * settings.patience:
             raise AccuracyError(self.diagnosis(grid, now, dt))
+
+    def refuse_collapse(self, cov: Array, now: float, error: float) -> None:
+        """Raise if an ensemble whose runs do not agree has shrunk to nearly nothing in some direction."""
+        d = self.problem.dim
+        left = np.sqrt(np.abs(np.linalg.eigvals(np.linalg.solve(self.problem.cov[:d, :d], cov))).min())
+        if self.problem.model.preconditioner.interacting and left < COLLAPSED:
+            raise AccuracyError(
+                f"the ensemble collapses: at t = {now:.4g} it has {left:.0e} of its first spread, so L goes to 0 and "
+                f"the place where it stops is known only to {error:.0e}. What would work: earlier times, a tol above "
+                "that, more drag, or closure='isothermal'"
+            )
 
     def diagnosis(self, grid: Grid, now: float, dt: float) -> str:
         model, d, settings = self.problem.model, self.problem.dim, self.settings

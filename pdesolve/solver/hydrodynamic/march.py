@@ -16,11 +16,12 @@ from ..equation import Checkpoint
 from ..planner import hull
 from ..settings import Settings
 from . import regrid
-from .gauges import ERROR_PER_ROUGHNESS, Reading, read
+from .gauges import Reading, read
 from .limits import Limits
 from .placement import place, tabulated
 
-TAIL = 1e-4  # of the local tolerance: the mass that may lie beyond a face, or leave through one in a step
+# Of the local tolerance, by dimension: the mass that may lie beyond a face, or leave through one in a step.
+TAIL = {1: 3e-5, 2: 3e-4, 3: 1e-3}
 FIXED_VACUUM = 1e-14  # the mass of all the cells of a fixed grid that count as empty
 LOOSEST_TOL = 0.03  # a second run that is coarser still would say nothing
 FIRST_STEPS = 3
@@ -78,13 +79,13 @@ class March:
 
     def _open(self) -> None:
         """Put the start on the fixed grid, or on ever finer ones until it is resolved."""
-        problem, order = self.problem, self.settings.order
+        problem = self.problem
         if self.settings.grid:
             self._start_on(self.settings.grid)
             return
-        bounds = hull([part.law.support(TAIL * self.tol) for part in problem.parts])
+        bounds = hull([part.law.support(TAIL[self.problem.dim] * self.tol) for part in problem.parts])
         details = [np.where(p.law.detail > 0, p.law.detail, np.sqrt(np.diag(p.law.cov))) for p in problem.parts]
-        widths = np.min(details, axis=0) * (regrid.AIM * self.tol / (2.8 * ERROR_PER_ROUGHNESS[order])) ** (1 / order)
+        widths = self.resolution.gaussian_widths(np.min(details, axis=0))
         if (snapshot := tabulated(problem)) is not None:
             widths = snapshot.grid.widths
         for _ in range(MOST_ATTEMPTS):
@@ -119,7 +120,7 @@ class March:
 
     def _wanted(self, grid: Grid, reading: Reading) -> Array:
         if not (self.is_relaxed or self.settings.has_tol):
-            self.is_relaxed = self.resolution.is_shocked(grid, reading)
+            self.is_relaxed = self.resolution.is_shocked(grid, reading, self.problem.model.pressure > 0)
         return self.resolution.widths(grid, reading, self.is_relaxed)
 
     def step(self, until: float, on_time: Callable[[float], None]) -> None:
@@ -146,7 +147,7 @@ class March:
 
     def _segment(self, until: float) -> Outcome:
         """Take some steps, again and on finer cells if the density has grown much too rough in them."""
-        before, tail = self._wanted(self.grid, self.reading), TAIL * self.tol
+        before, tail = self._wanted(self.grid, self.reading), TAIL[self.problem.dim] * self.tol
         widths = regrid.next_widths(self.grid, self.reading, before)
         for _ in range(MOST_ATTEMPTS):
             grid = regrid.next_grid(self.grid, self.state[0], widths, tail, self.room, self.pushed)

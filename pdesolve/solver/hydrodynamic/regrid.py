@@ -8,19 +8,21 @@ import numpy as np
 from ...mesh.grid import Axis, Grid
 from ...mesh.projection import line_sums
 from ...models.arguments import Array
-from .gauges import Reading
+from .gauges import ERROR_PER_ROUGHNESS, GAUSSIAN_ROUGHNESS, Reading
 
 AIM = 0.4  # of the local tolerance, for a new grid
+SMOOTH_MARGIN = {1: 0.03, 2: 1.0, 3: 4.0}  # on that for a smooth flow, by dimension: cells are free on a line
 SHOCK_ALLOWANCE = 100.0  # on the default tolerance, once there is a shock
 SHOCK_CELLS = {1: 128, 2: 14, 3: 4}  # per deviation, by dimension: what is then spent, unless the allowance needs more
 AFFORDABLE_CELLS = {1: 3_000, 2: 70_000, 3: 400_000}  # a jump that the default tolerance needs more for is a shock
-AFFORDABLE_PER_DEVIATION = 1_000
+PRESSURELESS_CELLS = 4  # times as many, where there is no shock until trajectories cross
 JUMP_SHARPNESS = (0.6, 1.6)  # from a coarse but smooth density to a discontinuity
 
 # The wanted width over the actual one, when smooth and at a jump. Below the first a segment is redone, and between the
 # others the cells are kept.
 BANDS = ((0.7, 0.5), (0.9, 0.7), (1.25, 1.5))
 LEAST_FACTOR, MOST_FACTOR = 0.4, 2.0
+WIDEST = 0.65  # cell, in deviations
 RIM_CELLS, RIM = 3, 0.04  # empty cells beyond the support, and as a part of it
 SPARE = 1.25  # by which a box may be too long before it is cut
 
@@ -33,30 +35,35 @@ class Resolution:
     first_tol: float
     order: int
 
-    def _factors(self, reading: Reading, allowance: float = 1.0) -> Array:
+    def _factors(self, reading: Reading, allowance: float = 1.0, margin: float = 1.0) -> Array:
         """By how much the cells may be wider. At a jump the error falls as h², and at a point mass as h.
 
         At so low an order the driver's ratio between marches would cost too much, so there its root is taken.
         """
         jump = np.interp(reading.sharpness, JUMP_SHARPNESS, (0, 1)) if self.order > 1 else 1.0
         order = self.order + jump * min(2 - self.order, 0)
-        tol = self.tol * (self.first_tol / self.tol) ** (jump / 2)
+        tol = self.tol * (self.first_tol / self.tol) ** (jump / 2) * margin ** (1 - jump)
         return (AIM * allowance * tol / np.maximum(reading.error, 1e-300)) ** (1 / order)
 
-    def is_shocked(self, grid: Grid, reading: Reading) -> bool:
+    def gaussian_widths(self, deviations: Array) -> Array:
+        """The cells that a Gaussian with these deviations would get."""
+        margin = SMOOTH_MARGIN[len(deviations)] if self.order > 1 else 1.0
+        share = AIM * margin * self.tol / (GAUSSIAN_ROUGHNESS[self.order] * ERROR_PER_ROUGHNESS[self.order])
+        return deviations * min(share ** (1 / self.order), WIDEST)
+
+    def is_shocked(self, grid: Grid, reading: Reading, has_pressure: bool) -> bool:
         """Whether there is a discontinuity that the default tolerance cannot be afforded for."""
         needed = np.minimum(self._factors(reading), 1)
-        too_many = grid.size / needed.prod() > AFFORDABLE_CELLS[len(needed)]
-        too_fine = reading.scale > AFFORDABLE_PER_DEVIATION * needed * grid.widths
-        return bool((reading.is_sharp & (needed < 1) & (too_many | too_fine)).any())
+        affordable = AFFORDABLE_CELLS[len(needed)] * (1 if has_pressure else PRESSURELESS_CELLS)
+        return bool((reading.is_sharp & (needed < 1)).any() and grid.size / needed.prod() > affordable)
 
     def widths(self, grid: Grid, reading: Reading, is_relaxed: bool) -> Array:
-        widths = grid.widths * self._factors(reading)
+        widths = grid.widths * self._factors(reading, margin=SMOOTH_MARGIN[len(grid.shape)])
         if is_relaxed:
             modest = reading.scale / SHOCK_CELLS[len(widths)] * (self.tol / self.first_tol) ** (1 / 3)
             widths = np.minimum(np.maximum(widths, modest), grid.widths * self._factors(reading, SHOCK_ALLOWANCE))
         finest = 1e-11 * np.abs(grid.bounds).max(axis=1)  # beyond this the centres are lost in round-off
-        return np.maximum(np.minimum(widths, 0.7 * reading.scale), finest)
+        return np.maximum(np.minimum(widths, WIDEST * reading.scale), finest)
 
 
 def band(reading: Reading) -> Array:
