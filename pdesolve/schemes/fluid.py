@@ -36,6 +36,7 @@ class Orders(NamedTuple):
     age: float  # the time since the start, from which the drag has been relaxing the velocity
     first_relaxation: float  # κ dt at the start
     leak: float  # a step that would lose more mass than this through the faces is not taken, and ends the run
+    travel: float = AIMED_TRAVEL
 
 
 class Run(NamedTuple):
@@ -252,7 +253,7 @@ def _next_step(f: Fluid, lengths: Array, orders: Orders, elapsed: float, rate: f
         if push:
             gained += min(math.sqrt(push * lengths[k]), push / f.drag) / f.widths[k]
     relaxing = orders.first_relaxation * math.exp(min(f.drag * (orders.age + elapsed) / 5, 600.0)) / f.drag
-    dt, left = min(6 * AIMED_TRAVEL / max(rate, gained), relaxing, orders.longest, retry), orders.span - elapsed
+    dt, left = min(6 * orders.travel / max(rate, gained), relaxing, orders.longest, retry), orders.span - elapsed
     if not dt > 1e-14 * left:
         raise FloatingPointError("the step is lost in round-off")
     return left / max(math.ceil(left / dt - 1e-9), 1)

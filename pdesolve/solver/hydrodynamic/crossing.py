@@ -149,6 +149,8 @@ def _first_crossing(problem: Problem, labels: Labels, span: float) -> float | No
         if solver.status == "failed" or not (np.abs(solver.y) < 1e100).all():
             break  # mass has run off to infinity
         before, states = states, solver.y.reshape(states.shape)
+        if not np.isfinite(problem.model.potential(*states[0, :, 0][:, counted])).all():
+            break
         looks = clouds.looks(states[0, :, 0] - before[0, :, 0])
         for time in np.linspace(solver.t_old, solver.t, looks + 1)[1:]:
             if has_crossed(time):

@@ -25,6 +25,8 @@ TAIL = {1: 3e-5, 2: 3e-4, 3: 1e-3}
 FIXED_VACUUM = 1e-14  # the mass of all the cells of a fixed grid that count as empty
 LOOSEST_TOL = 0.03  # a second run that is coarser still would say nothing
 FIRST_STEPS = 3
+LONGEST_RELAXATION = 2.0  # κ dt at the start, when dt is given
+FULL_STEP_CELLS = 32  # per axis of a fixed grid, up to which the steps are as long as the waves allow
 SEGMENT_WORK = 2e7  # cell updates, so that a run can be stopped and saved every second or so
 MOST_ATTEMPTS = 40
 MOST_ROOM = 48  # cells, beyond half of the box, that are added at a face which keeps leaking
@@ -184,13 +186,7 @@ class March:
             self.scheme = None  # let go of its arrays first
             self.scheme = FluidScheme(model, grid, settings.order, vacuum / grid.size)
         self.steps = min(self.steps, math.ceil(SEGMENT_WORK / (STAGES * (grid.size + 1000))))
-        if settings.dt:
-            first_relaxation = 2.0
-        else:  # the error of a step falls as (κ dt)⁵, and on a fixed grid every step shrinks with the cells
-            first_relaxation = 20 / max(grid.shape) if settings.grid else min((100 * self.tol) ** 0.25, 1.0)
-        age = self.time - self.problem.start.time
-        orders = Orders(until - self.time, self.steps, settings.dt or math.inf, age, first_relaxation, leak)
-        outcome = self.scheme.run(state, orders)
+        outcome = self.scheme.run(state, self._orders(grid, until, leak))
         if not np.isfinite(outcome.totals).all():
             raise FloatingPointError("the state is not finite")
         lost = outcome.state[0].ravel() * self.scheme.slopes.undefined
@@ -200,6 +196,18 @@ class March:
             raise InfeasibleError(model.potential.not_finite(point))
         self.limits.count(grid, outcome.run, self.time + outcome.run.elapsed, bool(self.reading.is_sharp.any()))
         return outcome
+
+    def _orders(self, grid: Grid, until: float, leak: float) -> Orders:
+        settings, age = self.settings, self.time - self.problem.start.time
+        orders = Orders(until - self.time, self.steps, settings.dt or math.inf, age, LONGEST_RELAXATION, leak)
+        if settings.dt:
+            return orders
+        if settings.grid is None:  # the error of a step falls as (κ dt)⁵
+            return orders._replace(first_relaxation=min((100 * self.tol) ** 0.25, 1.0))
+        # Steps of fourth order must shrink faster than the cells, to leave the order of the cells to be seen.
+        fineness = FULL_STEP_CELLS / max(grid.shape)
+        share = min(fineness ** max(settings.order / 4 - 1, 0), 1)
+        return orders._replace(first_relaxation=min(0.5 * fineness * share, 1.0), travel=orders.travel * share)
 
     def checkpoint(self) -> Checkpoint:
         return {name: getattr(self, name) + 0 for name in SAVED} | {
