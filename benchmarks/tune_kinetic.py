@@ -2,7 +2,7 @@
 
 From a setting that meets the target, each face, each axis's cells and the steps are cut in turn, one notch at a time,
 until no cut is left that still meets it. The Fourier solver keeps to sizes that its transforms are fast for, and
-tries orders 4 and 6 in time. Usage: tune_kinetic.py K2 K5 …
+tries both its high orders in time where the lower can win. Usage: tune_kinetic.py K2 K5 …
 """
 
 import json
@@ -16,7 +16,13 @@ from scipy.fft import next_fast_len, prev_fast_len
 import pdesolve as ps
 
 TARGETS = (1e-4, 1e-6)
-ORDERS = {"fourier": {1: (4, 6), 2: (6,)}, "pdesolve": {1: (63,), 2: (127,)}}  # by dimension
+
+
+def orders(solver, dim, target):
+    """Those worth trying: in time for the Fourier solver, and in space for pdesolve."""
+    if solver == "fourier":
+        return (4, 6) if (dim, target) == (1, 1e-4) else (6,)
+    return (127,) if dim > 1 else (63,)
 
 
 def first_guess(name, target):
@@ -27,7 +33,7 @@ def first_guess(name, target):
     boxes = np.array([solution.at(t).law.support(target / 40) for t in times])
     widths = np.min([frame.grid.widths for frame in solution.frames[1:]], axis=0)
     ends = zip(boxes[..., 0].min(axis=0), boxes[..., 1].max(axis=0), widths, strict=True)
-    return [(round(low, 3), round(high, 3), math.ceil((high - low) / h)) for low, high, h in ends]
+    return [(round(low, 3), round(high, 3), math.ceil((high - low) / h)) for low, high, h in np.array([*ends]).tolist()]
 
 
 def tune(name, solver, order, target, axes):
@@ -72,15 +78,14 @@ def tune(name, solver, order, target, axes):
 
 def cost(solver, setting):
     runs = 3 if (solver, setting["order"]) == ("fourier", 4) else 6
-    stencil = setting["order"] ** 0.3 if solver == "pdesolve" else 1
-    return math.prod(axis[2] for axis in setting["axes"]) * setting["steps"] * runs * stencil
+    return math.prod(axis[2] for axis in setting["axes"]) * setting["steps"] * runs
 
 
 for name in sys.argv[1:]:
     for target in TARGETS:
         axes = first_guess(name, target)
-        for solver, orders in ORDERS.items():
-            found = [tune(name, solver, order, target, axes) for order in orders[len(axes) // 2]]
+        for solver in SOLVERS:
+            found = [tune(name, solver, order, target, axes) for order in orders(solver, len(axes) // 2, target)]
             best = min(found, key=lambda setting: cost(solver, setting))
             print(name, target, solver, best, flush=True)
             tuned = (json.loads(TUNED.read_text()) if TUNED.exists() else {}) | {f"{name} {target:g} {solver}": best}

@@ -19,10 +19,15 @@ COPIES = 3.3  # of the grid, at the peak of a segment
 
 # By dimension: cells in one (x, v) plane that no smooth density of moderate aspect needs.
 STRAINED_PLANE = {1: 200_000, 2: 14_000, 3: 1_500}
+STRAINED_CELLS, STRAINED_GROWTH = 3e7, 6.0  # a large grid is strained too once a plane has grown so much
 STRAINED_STEP = 1e-6  # of the time that is left
-STRAINED_WORK = 4e9  # cell updates: about half a minute on one core
+STRAINED_WORK = 3e9  # cell updates: about half a minute on one core
 STEP_OVERHEAD = 30_000  # the fixed cost of a step, in cell updates
 RUNAWAY_GROWTH = 4.0  # of the position box
+
+
+def _plane(grid: Grid) -> int:
+    return max(x.cells * v.cells for x, v in zip(grid.position, grid.velocity, strict=True))
 
 
 class Limits:
@@ -48,8 +53,8 @@ class Limits:
         if settings.grid is not None and settings.dt is not None:
             return
         left, dt = problem.times[-1] - now, span / steps
-        plane = max(x.cells * v.cells for x, v in zip(grid.position, grid.velocity, strict=True))
-        fine = settings.grid is None and plane > STRAINED_PLANE[problem.dim]
+        wound_up = grid.size > STRAINED_CELLS and _plane(grid) > STRAINED_GROWTH * _plane(self.first_grid)
+        fine = settings.grid is None and (wound_up or _plane(grid) > STRAINED_PLANE[problem.dim])
         self.is_strained = fine or (settings.dt is None and dt < STRAINED_STEP * left)
         # Hardship that has lasted for some time is expected to last for a part of that again.
         ahead = max(span, min(left, (now - problem.start.time) / 4)) / dt * 6 * (grid.size + STEP_OVERHEAD)
