@@ -167,6 +167,8 @@ class _Series:
         steps = self.span / counts
         runs = [self.run(grid=grid, dt=step) for step in steps]
         best, floor = self.refined(runs, (self.run(grid=grid, dt=steps[-1] / 2**k) for k in range(1, 4)))
+        if self.problem.model.equation == "kinetic":  # its sweeps err a little at each step, whatever the step's length
+            floor = max(floor, TIGHTEST_TOL / 3)
         if self.exact is not None:
             # The grid's own error is the same in every run, and only a run on that grid cancels it.
             shared = self.error(best.snapshot, self.exact)

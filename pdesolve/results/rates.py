@@ -12,7 +12,7 @@ CONFIDENCE = 0.99
 SEEN = 3.5  # standard errors of the amplitude, from which there is a law to fit
 NEXT_TERM = 2.0  # the expected size of b in A xʳ (1 + b ε + …): more widens the interval, and less can miss the rate
 REACH = 4.0  # how far from theory rates are tried
-TRIALS = 4001
+TRIALS = 1601
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class PowerLaw:
 
 
 def fit_power_law(x: Array, y: Array, noise: Array, theory: float, small: Array, offset: float = 0.0) -> PowerLaw:
-    """Fit y = A xʳ (1 + b ε + c ε²), where ε is `small`, by the profile of χ² over r.
+    """Fit y = A xʳ (1 + b ε + c ε² + …), where ε is `small`, by the profile of χ² over r.
 
     The fit is of y and not of its logarithm, so values within their `noise` count as what they are. b and c are
     unknowns of a modest size, widened until the law fits: without them, enough replicas would reject the true rate.
@@ -52,11 +52,13 @@ def fit_power_law(x: Array, y: Array, noise: Array, theory: float, small: Array,
     if abs(amplitude) < SEEN * error:
         return PowerLaw(*found)
     rates = theory + np.linspace(-REACH, REACH, TRIALS)
+    laws = (x / pivot) ** rates[:, None] / noise
+
+    fitted = laws * (laws @ y / (laws**2).sum(axis=1))[:, None]
     for size in NEXT_TERM * 2.0 ** np.arange(5):
-        terms = amplitude * shape * np.array([size * small, (size * small) ** 2])
-        whiten = np.linalg.inv(np.linalg.cholesky(scatter + terms.T @ terms))
-        laws, data = (x / pivot) ** rates[:, None] / noise @ whiten.T, whiten @ y
-        misfit = data @ data - (laws @ data) ** 2 / (laws**2).sum(axis=1)
+        terms = fitted[:, :, None] * (size * small[:, None]) ** np.arange(1, 4)
+        solved = np.linalg.solve(scatter + terms @ terms.swapaxes(1, 2), np.stack(np.broadcast_arrays(y, laws), axis=2))
+        misfit = solved[..., 0] @ y - (solved[..., 1] @ y) ** 2 / (solved[..., 1] * laws).sum(axis=1)
         if len(x) == 2 or chdtrc(len(x) - 2, max(misfit.min(), 0)) > 0.05:
             break
     inside = np.flatnonzero(misfit <= misfit.min() + quantile**2)

@@ -165,7 +165,7 @@ class ParticleLimit(Study):
             "fluctuation": fit_power_law(self.sizes, self.fluctuation, self.fluctuation_noise, -0.5, 1 / self.sizes),
             "bias": fit_power_law(self.sizes, self.bias, self.bias_noise, -1, 1 / self.sizes, self.limit_error),
             "step": fit_power_law(
-                self.steps, self.step_bias, self.step_noise, PARTICLE_ORDER, self.steps / longest / 8, self.limit_error
+                self.steps, self.step_bias, self.step_noise, PARTICLE_ORDER, self.steps / longest / 4, self.limit_error
             ),
         }
 

@@ -183,9 +183,15 @@ def test_right_overdamped_ensemble_is_seldom_rejected(start, time):
 
 @pytest.mark.parametrize("temperature", [1, 1.05])
 def test_overdamped_particles_are_judged_on_their_position(temperature):
-    right, model = (ps.Overdamped("x^2 + y^2 + x*y", temperature=t, preconditioner="covariance") for t in (1, temperature))
+    right, model = (
+        ps.Overdamped("x^2 + y^2 + x*y", temperature=t, preconditioner="covariance") for t in (1, temperature)
+    )
     start = ps.Gaussian([1, -1], 0.5)
     particles = ps.simulate(model, start, [1, 8], 50_000, seed=0)
-    for solution in (ps.exact(right, start, [1, 8]), ps.equilibrium(right), ps.equilibrium(ps.Langevin(right.potential))):
+    for solution in (
+        ps.exact(right, start, [1, 8]),
+        ps.equilibrium(right),
+        ps.equilibrium(ps.Langevin(right.potential)),
+    ):
         report = ps.compare(solution, particles)
         assert report.axes == ("x1", "x2") and report.consistent is (temperature == 1)
