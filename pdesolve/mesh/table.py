@@ -96,12 +96,10 @@ class Table:
         return points, masses / masses.sum()
 
     def bin_masses(self, edges: Sequence[Array]) -> Array:
-        """The masses between consecutive `edges` of each axis, wherever they fall: integrals of the cosine series."""
+        """The masses between consecutive `edges` of each axis, wherever they fall."""
         values = self.values
         for axis, cuts in zip(self.grid.axes, edges, strict=True):
-            reach = np.clip((np.asarray(cuts) - axis.low) / axis.length, 0, 1)[:, None]
-            primitive = axis.length * reach * np.sinc(reach * np.arange(axis.cells))
-            values = values.reshape(axis.cells, -1).T @ fft.idct(2 * np.diff(primitive, axis=0)).T
+            values = values.reshape(axis.cells, -1).T @ mass_weights(axis, cuts).T
         return values.reshape([len(cuts) - 1 for cuts in edges])
 
     def average(self, function: Callable[[Sequence[Array]], Array], refine: bool = True) -> float:
@@ -133,6 +131,12 @@ class Table:
         if not refine or room < 1.5 or abs(on([n + n // 4 * 2 + 1 for n in shape])[0] - plain) <= SMOOTH_WITHIN * size:
             return plain
         return on([max(fft.prev_fast_len(min(int(n * room), max(2**16, 2 * n)) // 2, True) * 2, n) for n in shape])[0]
+
+
+def mass_weights(axis: Axis, cuts: Array) -> Array:
+    """The (bins, cells) matrix from centre values to the integrals of their cosine series between the `cuts`."""
+    reach = np.clip((np.asarray(cuts) - axis.low) / axis.length, 0, 1)[:, None]
+    return fft.idct(2 * np.diff(axis.length * reach * np.sinc(reach * np.arange(axis.cells)), axis=0))
 
 
 def _empty_cells(masses: Array, tail: float) -> float:
