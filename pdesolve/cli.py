@@ -135,6 +135,8 @@ def run(
     """Solve the equation, and check it against particles."""
     with _reporting(as_json) as report:
         (model, start), times = problem.build(), f.read_times(time, outputs)
+        if particles and not particles.is_integer():
+            raise ValueError(f"--particles must be a whole number, such as 1e5, but is {particles:g}")
         if particles and keep == "moments":
             raise ValueError("--particles are compared with the density, which --keep moments drops: leave one out")
         if not particles and (replicas or correction):

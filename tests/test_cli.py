@@ -116,6 +116,7 @@ def test_particle_limit_gives_the_numbers_of_the_library(call):
         (["run", *HARMONIC, "--preconditioner", "cov"], "covariance"),
         (["run", *HARMONIC, "--closure", "isothermal"], "--closure"),
         (["run", *HARMONIC, "--particles", 100, "--keep", "moments"], "--keep"),
+        (["run", *HARMONIC, "--particles", 10.5], "--particles"),
         (["run", *HARMONIC, "--correction"], "--particles"),
         (["run", *HARMONIC, "--figure", "nowhere/a.png"], "figure"),
         (["run", *HARMONIC, "--out", "run"], "another problem"),

@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.animation import FuncAnimation
 from matplotlib.colors import PowerNorm
 
-from ..mesh.grid import Axis
+from ..mesh.grid import Axis, Grid
 from ..models.arguments import Array, as_positive
 from .figures import COLOUR_MAP, PIXELS, label, panels
 from .snapshot import Snapshot
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 DPI = 100
 TAIL = 2e-4  # the mass that may lie beyond each edge of the picture
-HEADROOM = 4.0  # the scale's top over the typical peak: a narrow start is cut off, so that the rest can be seen
+BINS = 24  # per axis, of the histogram that gives an output's peak: few, so that a δ-shock does not set the scale
+HEADROOM = 3.0  # the scale's top over the typical such peak: spikes are cut off, so that the rest can be seen
 
 
 class Animation(FuncAnimation):
@@ -35,9 +36,9 @@ class Animation(FuncAnimation):
         self.axes = first.marginal(*(axes or first.axes[:2])).axes
         if len(self.axes) > 2:
             raise ValueError(f"an animation shows one or two axes, but axes gives {', '.join(self.axes)}")
-        boxes, peaks = zip(*map(self._survey, range(len(frames))), strict=True)
+        boxes, peaks, levels = zip(*map(self._survey, range(len(frames))), strict=True)
         box = np.column_stack([np.min(boxes, axis=0)[:, 0], np.max(boxes, axis=0)[:, 1]])
-        top = min(max(peaks), HEADROOM * np.median(peaks))
+        top = min(max(peaks), HEADROOM * np.median(levels))
         self.lines = [Axis(low, high, PIXELS * (3 - len(box))).centres for low, high in box]
 
         self.figure, ((self.panel,),) = panels(1, 1)
@@ -69,9 +70,13 @@ class Animation(FuncAnimation):
     def _marginal(self, index: int) -> Snapshot:
         return self.solution.at(self.times[index]).marginal(*self.axes)
 
-    def _survey(self, index: int) -> tuple[Array, float]:
+    def _survey(self, index: int) -> tuple[Array, float, float]:
+        """An output's box, its peak, and the peak of its histogram."""
         marginal = self._marginal(index)
-        return marginal.law.support(TAIL), float(marginal.values.max())
+        box = marginal.law.support(TAIL)
+        bins = Grid([Axis(low, high, BINS) for low, high in box])
+        masses = marginal.bin_masses([axis.faces for axis in bins.axes])
+        return box, float(marginal.values.max()), float(masses.max()) / bins.cell_volume
 
     def _raster(self, index: int) -> Array:
         return np.maximum(self._marginal(index).law.on_mesh(self.lines), 0)

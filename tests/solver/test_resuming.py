@@ -24,7 +24,7 @@ PROBLEMS = {
     "ensemble": lambda: (*K2, [0, 1, 3], {"observables": {"right": "x > 0"}}),
     "checked by a second run": lambda: (ps.Langevin(WELL), ps.Gaussian(-1, 0), [0.5, 1], {"tol": 1e-2}),
     "overdamped": lambda: (ps.Overdamped(WELL, preconditioner="covariance"), K2[1], [0, 0.5, 2], {}),
-    "long implicit steps": lambda: (ps.Overdamped(WELL), K2[1], [1, 1000], {"tol": 1e-2}),
+    "long implicit steps": lambda: (ps.Overdamped("x^2/2"), ps.Gaussian(1, 1), [1, 1000], {"tol": 1e-2}),
     "through a shock": lambda: (ps.Hydrodynamic(ps.Langevin(WELL)), ps.Gaussian(0.5, 0.09), [0.1, 0.9], {"tol": 1e-2}),
     "moments alone": lambda: (ps.Langevin(lambda x: x**4), ps.Gaussian(1, 0.1), [1, 2], {"keep": "moments"}),
 }
