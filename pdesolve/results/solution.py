@@ -55,6 +55,8 @@ class Solution:
     `request` holds the arguments of `solve` that decide the result, and `warnings` what it said of a fixed grid.
     """
 
+    error_name = "L1 error"
+
     def __init__(
         self, problem: Problem, frames: Sequence[Frame], method: str, log_partition: Callable[[], float], work: int = 0
     ) -> None:
@@ -78,15 +80,15 @@ class Solution:
         lines = [
             repr(self.model),
             self.method,
-            "".join(f"{name:>12}" for name in ["t", *names, "L1 error"]) + "  cells",
+            "".join(f"{name:>13}" for name in ["t", *names, self.error_name]) + "  cells",
         ]
         for i, frame in enumerate(self.frames):
             if i < 5 or i >= count - 5:
-                numbers = "".join(f"{n:12.6g}" for n in [frame.time, *frame.mean[:d], *np.diag(frame.cov)[:d]])
+                numbers = "".join(f"{n:13.6g}" for n in [frame.time, *frame.mean[:d], *np.diag(frame.cov)[:d]])
                 cells = "×".join(map(str, frame.grid.shape)) if frame.grid else "none"
-                lines.append(f"{numbers}{frame.error_estimate:12.1e}  {cells}")
+                lines.append(f"{numbers}{frame.error_estimate:13.1e}  {cells}")
             elif i == 5:
-                lines.append(f"{'…':>12}")
+                lines.append(f"{'…':>13}")
         if count < len(self.problem.times):
             lines.append(
                 f"Unfinished: {count} of {len(self.problem.times)} outputs, up to t = {self.problem.times[-1]:g}."
