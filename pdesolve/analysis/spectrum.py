@@ -1,0 +1,168 @@
+"""`spectrum`: how fast a sampler forgets where it started."""
+
+import math
+import warnings
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+from scipy.sparse.linalg import ArpackError
+
+from ..errors import AccuracyError, AccuracyWarning
+from ..mesh.polynomials import Polynomials
+from ..mesh.rule import Chart, Products
+from ..models.arguments import Array, as_count
+from ..models.dynamics import Dynamics, Langevin
+from ..results.modes import Mode, Spectrum
+from ..schemes.galerkin import PositionBasis
+from ..solver.generators import BOX, Generators
+from ..solver.landscape import check_mixing
+from ..solver.refinement import Levels
+from ..solver.settings import as_tolerance
+
+MOST_EIGENVALUES = 50
+SPARE = 4  # eigenvalues found beyond those asked for, so that neighbours may change places
+SHARE = 1 / 3  # of tol, for the change that refining any one part may make
+ON_THE_FRINGE = 1e-3  # a mode with this much of its weight far out in the tails is the box's, not the generator's
+ROUND_OFF = 1e-12  # of the matrix, which an eigenvalue feels in proportion to its condition number
+DEFECTIVE = 2e-4  # the most that is put down to round-off, which splits a multiple eigenvalue by its root
+
+
+@dataclass(frozen=True, eq=False)
+class _Answer:
+    """The modes other than the constant, slowest first."""
+
+    values: Any
+    vectors: Any  # (modes, velocity functions, position functions)
+    noise: Array  # how far round-off alone may move each value
+    fringe: Array
+    basis: PositionBasis
+    velocity: Products | None
+    degrees: list[int]
+
+
+def spectrum(model: Dynamics, k: int = 6, *, tol: float | None = None) -> Spectrum:
+    """The `k` slowest eigenvalues of the generator, 0 included, each to the relative error `tol` (default 1e-4).
+
+    An ensemble has the spectrum of its linearisation, in which L is that of the equilibrium. If only the first few
+    eigenvalues are isolated, or within reach, those are returned with an `AccuracyWarning`. If not even the gap is,
+    `AccuracyError` is raised.
+    """
+    k, tol = as_count(k, "k", 2), as_tolerance(tol)
+    if k > MOST_EIGENVALUES:
+        raise ValueError(f"k is {k}, and spectrum finds up to {MOST_EIGENVALUES} eigenvalues")
+    generators = Generators(model, check_mixing(model, None, "spectrum"), deepest=100 + 4 * k)
+    refinement, wanted, cause = generators.refine(_Solver(generators, k - 1, tol)), k - 1, ""
+    while True:
+        try:
+            refinement.settle(partial(_agree, wanted, tol))
+            break
+        except AccuracyError as limit:
+            part = refinement.stuck
+            pairs = [refinement.last[part]] if part in refinement.last else refinement.last.values()
+            errors = np.max([_errors(wanted, part, *pair) for pair in pairs] or [np.full(wanted, np.inf)], axis=0)
+            wanted = min(int(np.append(errors > SHARE * tol, True).argmax()), wanted - 1)
+            cause = _cause(refinement.answer, wanted, part, errors[wanted], limit)
+            if not wanted:
+                raise AccuracyError(f"the spectral gap of {model.potential} was not found: {cause}") from None
+            refinement.retreat(partial(_agree, wanted, tol, BOX))
+    if cause:
+        message = f"only {wanted + 1} of the {k} eigenvalues are given (ask for k={wanted + 1}). After them, {cause}"
+        warnings.warn(message, AccuracyWarning, stacklevel=2)
+    answer = refinement.answer
+    values, noise = answer.values[:wanted], answer.noise[:wanted]
+    errors = sum(_errors(wanted, part, answer, finer) for part, finer in refinement.finer.items())
+    # The changes that each part makes add up, to first order, unless the eigenvalue is defective.
+    changes = sum(_matched(values, finer.values) - values for finer in refinement.finer.values())
+    values = values + np.where(noise < 1e-8 * np.abs(values), changes, 0)
+    if np.iscomplexobj(values):
+        values.imag[np.abs(values.imag) <= noise] = 0
+    return _result(generators, answer, values, errors + noise / np.abs(values))
+
+
+class _Solver:
+    def __init__(self, generators: Generators, wanted: int, tol: float) -> None:
+        self.generators, self.count, self.tol = generators, wanted + SPARE, tol
+        self.guess = generators.hold_harmonic_modes(wanted + 1)
+
+    def __call__(self, levels: Levels) -> _Answer:
+        model, degrees = self.generators.model, self.generators.degrees(levels)
+        if isinstance(model, Langevin):
+            generator = self.generators.kinetic(levels)
+            basis, d = generator.basis, self.generators.dim
+            try:
+                values, vectors = generator.slowest(self.count, self.guess, self.tol * 1e-3)
+            except ArpackError:
+                raise AccuracyError("the eigensolver did not converge") from None
+            noise = np.abs(values) * np.minimum(ROUND_OFF * generator.conditions(vectors), DEFECTIVE)
+            chart = Chart(np.zeros(d), math.sqrt(model.temperature) * basis.turn)
+            velocity = Products(chart, [Polynomials.hermite(n) for n in degrees[d:]], generator.indices)
+        else:
+            basis, velocity = self.generators.position(levels), None
+            values = -basis.rates[1 : self.count + 1]
+            vectors, noise = np.eye(len(values), len(basis), 1)[:, None], -ROUND_OFF * values
+        order = _slowest_first(values, self.tol * SHARE)
+        self.guess = values[order][: self.count]
+        vectors = vectors[order]
+        return _Answer(values[order], vectors, noise[order], basis.fringe_share(vectors), basis, velocity, degrees)
+
+
+def _slowest_first(values: Any, tie: float) -> Any:
+    """By rate of decay. Among equal rates by frequency, with the positive one of a pair first."""
+    order = np.argsort(-values.real)
+    ranks = np.cumsum(np.append(0, np.diff(-values.real[order]) > tie * -values.real[order][1:]))
+    spins = values.imag[order]
+    return order[np.lexsort((-spins, np.abs(spins).astype(np.float32), ranks))]
+
+
+def _errors(wanted: int, part: str, answer: _Answer, finer: _Answer) -> Array:
+    """The relative change of each of the first eigenvalues, and of its real part."""
+    if min(len(answer.values), len(finer.values)) < wanted:
+        return np.full(wanted, np.inf)
+    values, noise = answer.values[:wanted], answer.noise[:wanted] + finer.noise[:wanted]
+    change = _matched(values, finer.values) - values
+    # A slower mode that has newly appeared shifts the rates, even though each old eigenvalue is still there.
+    slowed = np.maximum(np.abs(change.real), finer.values[:wanted].real - values.real)
+    errors = np.maximum((np.abs(change) - noise) / np.abs(values), (slowed - noise) / -values.real).clip(0)
+    return np.where((part == BOX) & (answer.fringe[:wanted] > ON_THE_FRINGE), np.inf, errors)
+
+
+def _matched(values: Any, others: Any) -> Any:
+    """A different one of `others` near each of `values`."""
+    return others[linear_sum_assignment(np.abs(others / values[:, None] - 1).clip(0, 1) ** 0.5)[1]]
+
+
+def _agree(wanted: int, tol: float, part: str, answer: _Answer, finer: _Answer) -> bool:
+    return bool(_errors(wanted, part, answer, finer).max() <= SHARE * tol)
+
+
+def _cause(answer: _Answer, index: int, part: str, error: float, limit: AccuracyError) -> str:
+    if index >= len(answer.values):
+        return str(limit)
+    rate = -answer.values[index].real
+    if part == BOX or answer.fringe[index] > ON_THE_FRINGE:
+        return (
+            f"the next mode, of rate {rate:.2g}, lives in the far tails and changes with the box. Where U levels "
+            "off, or grows only linearly along a valley, the spectrum is continuous"
+        )
+    advice = f"What would work: tol = {min(error / SHARE * 1.5, 0.5):.0e}" if error < 0.1 else "Raise the temperature"
+    return f"the next mode, of rate {rate:.4g}, still changes by {error:.0e} with finer {part}, and {limit}. {advice}"
+
+
+def _result(generators: Generators, answer: _Answer, values: Any, errors: Array) -> Spectrum:
+    basis, count = answer.basis, len(errors)
+    values = np.append(0, values)
+    constant = np.zeros_like(answer.vectors[:1])
+    constant[0, 0, 0] = 1
+    modes = []
+    for value, vector in zip(values, np.concatenate([constant, answer.vectors[:count]]), strict=True):
+        coefficients = vector @ basis.coefficients.T
+        largest = coefficients.flat[np.abs(coefficients).argmax()]
+        coefficients = coefficients * abs(largest) / largest
+        coefficients = coefficients if value.imag else coefficients.real
+        modes.append(Mode(value, generators.axes, basis.products, answer.velocity, coefficients, basis.rule.box))
+    method = f"polynomials of degree {'×'.join(map(str, answer.degrees))}"
+    mean, cov = basis.rule.moments()
+    return Spectrum(generators.model, values, modes, np.append(0, errors), basis.preconditioner, mean, cov, method)

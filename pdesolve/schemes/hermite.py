@@ -1,0 +1,181 @@
+"""The kinetic generator on Hermite polynomials in the velocity, times a `PositionBasis`.
+
+With the ladder operators a and a† of each velocity axis, and D the basis's gradient,
+
+    𝓛 = Σ_b (a_b† D_b − a_b D_bᵀ) − γ Σ_b a_b† a_b.
+
+The first part is skew and the second is diagonal, as in the equation, so no discrete mode can grow. A vector is an
+array of shape (velocity functions, position functions). Its first entry is the constant, which is coupled to no other.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.interpolate import pade
+from scipy.sparse.linalg import LinearOperator, eigs, gcrotmk
+
+from ..errors import AccuracyError
+from ..mesh.rule import multi_indices
+from ..models.arguments import Array
+from .galerkin import PositionBasis
+
+DENSE = 260  # unknowns up to which finding all eigenvalues is cheaper than finding a few
+DIRECT_WORK = {1: math.inf, 2: 6e8}  # Σ block³ up to which factorising is cheaper than iterating
+DIRECT_TOL = 1e-12  # of the eigensolver, where its steps are cheap: a defective eigenvalue keeps only a root of it
+PHASE = 3.0  # radians per step, up to which the (3, 4) Padé approximant damps an oscillation by under 0.5%
+HARMONICS = 3  # multiples of the basic frequency that are followed faithfully
+
+
+class KineticGenerator:
+    def __init__(self, basis: PositionBasis, friction: float, degrees: Sequence[int]) -> None:
+        self.basis, self.friction, self.indices = basis, friction, multi_indices(degrees)
+        self.shape = (len(self.indices), len(basis))
+        self.size, self.damping = math.prod(self.shape), friction * self.indices.sum(axis=1)[:, None]
+        self.raising = [_raising(self.indices, axis) for axis in range(len(degrees))]
+        self._lowering = [matrix.T.tocsr() for matrix in self.raising]
+        # Blocks that hold one degree of the longest axis are coupled only to their neighbours.
+        self._long = int(np.argmax(degrees))
+        self._rows = [np.flatnonzero(self.indices[:, self._long] == m) for m in range(degrees[self._long] + 1)]
+        self.is_direct = sum((len(rows) * len(basis)) ** 3.0 for rows in self._rows) <= DIRECT_WORK[len(degrees)]
+
+    def __call__(self, f: Any) -> Any:
+        result = -self.damping * f
+        for up, down, D in zip(self.raising, self._lowering, self.basis.gradient, strict=True):
+            result += up @ (f @ D.T) - down @ (f @ D)
+        return result
+
+    @cached_property
+    def _terms(self) -> tuple[Array, Array]:
+        """𝓛 as a sum of Kronecker products: the factors in the velocity, and those in the position."""
+        up, D = np.array([matrix.toarray() for matrix in self.raising]), self.basis.gradient
+        velocity = np.concatenate([up, -up.mT, [np.diag(-self.damping[:, 0])]])
+        return velocity, np.concatenate([D, D.mT, [np.eye(self.shape[1])]])
+
+    def _block(self, rows: Any, columns: Any) -> Array:
+        velocity, position = self._terms
+        block = np.tensordot(velocity[:, rows[:, None], columns], position, (0, 0))
+        return block.swapaxes(1, 2).reshape(len(rows) * self.shape[1], -1)
+
+    def resolvents(self, shifts: Any) -> Callable[[Array], Any]:
+        """f → (s − 𝓛)⁻¹ f for each of the `shifts` at once, by eliminating blocks from the highest degree down.
+
+        Row m is P_m x_m − C_m x_{m−1} + C_{m+1}ᵀ x_{m+1}, and its pivot is S_m = P_m + C_{m+1}ᵀ S_{m+1}⁻¹ C_{m+1}.
+        """
+        order = np.concatenate(self._rows)
+        work = np.empty((len(shifts), self.size, 1), shifts.dtype)
+        parts = np.split(work, np.cumsum([len(rows) * self.shape[1] for rows in self._rows])[:-1], axis=1)
+        stages, fill = [], 0
+        for m in reversed(range(len(parts))):
+            rows = self._rows[m]
+            pivot = shifts[:, None, None] * np.eye(len(rows) * self.shape[1]) - self._block(rows, rows) + fill
+            if m:
+                coupling = self._block(rows, self._rows[m - 1]).astype(shifts.dtype)
+                inverse = np.linalg.inv(pivot)
+                fill = coupling.T @ (gain := inverse @ coupling)
+                stages.append((parts[m], parts[m - 1], inverse, coupling.T, gain))
+        pivot[:, 0, 0] = 1
+        last = np.linalg.inv(pivot)
+
+        def solve(f: Array) -> Any:
+            work[:] = f[order].reshape(-1, 1)
+            for part, below, inverse, lowering, _ in stages:
+                part[:] = inverse @ part
+                below -= lowering @ part
+            parts[0][:] = last @ parts[0]
+            for part, below, _, _, gain in reversed(stages):
+                part += gain @ below
+            result = np.empty((len(shifts), *self.shape), shifts.dtype)
+            result[:, order] = work.reshape(result.shape)
+            return result
+
+        return solve
+
+    def poisson(self, f: Array, tol: float) -> Array:
+        """φ with −𝓛φ = f, for an f of mean 0."""
+        if self.is_direct:
+            return self.resolvents(np.zeros(1))(f)[0]
+        # The diagonal of the system that is left when degree 1 is eliminated, which takes the slow modes out.
+        diagonal = self.damping + np.zeros(self.shape)
+        diagonal[0] = self.basis.rates / self.friction
+        diagonal[0, 0] = 1
+        scale = 1 / np.sqrt(diagonal)
+        operator = self._operator(lambda g: -scale * self(scale * g))
+        solution, failed = gcrotmk(operator, (scale * f).ravel(), rtol=tol if self.is_direct else 30 * tol, maxiter=400)
+        if failed:
+            raise AccuracyError("the linear solver did not converge")
+        return scale * solution.reshape(self.shape)
+
+    def _operator(self, function: Callable[[Array], Array]) -> Any:
+        return LinearOperator((self.size,) * 2, lambda f: function(f.reshape(self.shape)).ravel(), dtype=float)
+
+    def slowest(self, count: int, guess: Any, tol: float) -> tuple[Any, Any]:
+        """At least `count` eigenvalues nearest to the imaginary axis, without 0, and their unit vectors.
+
+        They are the largest ones of exp(τ𝓛). The eigenvalues `guess` of a coarser basis set τ.
+        """
+        if self.size <= max(DENSE, 4 * count):
+            everything = np.arange(self.shape[0])
+            values, vectors = linalg.eig(self._block(everything, everything)[1:, 1:])
+            vectors = np.pad(vectors[:, np.argsort(-values.real)[: 2 * count]], [(1, 0), (0, 0)])
+        else:
+            rate = max(-guess.real.min(), 1e-300)
+            # A mode that oscillates has half of its weight on odd degrees, so it decays at γ/2 or faster.
+            spin = max(HARMONICS * self.basis.frequency, 1.5 * guess.imag.max()) if rate > 0.4 * self.friction else 0
+            step = self._implicit(1 / max(rate, spin / PHASE)) if self.is_direct else self._explicit(1 / rate)
+            tol = min(tol, DIRECT_TOL) if self.is_direct else tol
+            start = np.random.default_rng(0).standard_normal(self.size)
+            start[0] = 0
+            vectors = eigs(self._operator(step), count, v0=start, ncv=2 * count + 20, tol=tol, maxiter=300)[1]
+        modes = vectors.T.reshape(-1, *self.shape).astype(complex)
+        modes[:, 0, 0] = 0
+        modes /= np.linalg.norm(modes, axis=(1, 2), keepdims=True)
+        # Rayleigh's quotient, whose real part is a sum of terms of one sign and keeps its digits however small it is.
+        turning = [np.vdot(f, self(f)).imag for f in modes]
+        return -(self.damping * np.abs(modes) ** 2).sum(axis=(1, 2)) + 1j * np.array(turning), modes
+
+    def conditions(self, modes: Any) -> Array:
+        """The eigenvalues' condition numbers. The left eigenvectors span the right ones with the velocity reversed."""
+        right = modes.reshape(len(modes), -1)
+        flipped = (modes * (-1.0) ** self.indices.sum(axis=1)[:, None]).reshape(right.shape)
+        return np.linalg.norm(np.linalg.pinv(flipped @ right.T, rcond=1e-30) @ flipped, axis=1)
+
+    def _implicit(self, span: float) -> Callable[[Array], Array]:
+        """exp(span · 𝓛) by the (3, 4) Padé approximant, which damps stiff modes, in partial fractions."""
+        numerator, denominator = pade([1 / math.factorial(i) for i in range(8)], 4)
+        poles = denominator.roots[denominator.roots.imag > 0]
+        weights, solve = -2 * numerator(poles) / denominator.deriv()(poles) / span, self.resolvents(poles / span)
+        return lambda f: _centred(np.tensordot(weights, solve(f), 1).real)
+
+    def _explicit(self, span: float) -> Callable[[Array], Array]:
+        """exp(span · 𝓛) by classical Runge–Kutta steps, which are stable on the half disc of radius 2.6."""
+        f = np.random.default_rng(0).standard_normal(self.shape)
+        for _ in range(20):
+            f = self(f / np.linalg.norm(f)) + self.damping * f / np.linalg.norm(f)
+        steps = math.ceil(span * math.hypot(1.1 * np.linalg.norm(f), self.damping.max()) / 2.6)
+
+        def advance(f: Array) -> Array:
+            for _ in range(steps):
+                total = f
+                for stage in (4, 3, 2, 1):
+                    total = f + span / steps / stage * self(total)
+                f = total
+            return _centred(f)
+
+        return advance
+
+
+def _centred(f: Array) -> Array:
+    f[0, 0] = 0
+    return f
+
+
+def _raising(indices: Any, axis: int) -> Any:
+    """a† on one axis: He_m/√m! goes to √(m + 1) times the next one, if that is among `indices`."""
+    place = {tuple(index): i for i, index in enumerate(indices.tolist())}
+    rows = np.flatnonzero(indices[:, axis])
+    columns = [place[tuple(index)] for index in (indices[rows] - np.eye(indices.shape[1], dtype=int)[axis]).tolist()]
+    return sparse.csr_array((np.sqrt(indices[rows, axis]), (rows, columns)), shape=(len(indices),) * 2)

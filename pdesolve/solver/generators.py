@@ -1,0 +1,153 @@
+"""The discrete generator at each level of refinement, for the spectrum and the asymptotic variance."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy.linalg import svdvals
+
+from ..errors import AccuracyError
+from ..mesh.memory import require
+from ..mesh.polynomials import Polynomials
+from ..mesh.projection import line_sums
+from ..mesh.rule import multi_indices
+from ..models.dynamics import Dynamics, Langevin
+from ..models.fields import Field
+from ..schemes.galerkin import PositionBasis
+from ..schemes.hermite import KineticGenerator
+from .landscape import FIRST_DEPTH, Landscape
+from .refinement import Answer, Levels, Refinement
+
+BOX, NODES = "the box", "the quadrature"
+GROWTH = 4 / 3  # per level: small steps overshoot less, and large ones make a surer test
+FIRST_DEGREE = {1: 16, 2: 2, 3: 2}
+MOST_FIRST_DEGREE = {1: 60, 2: 20, 3: 12, 4: 7}  # by the number of axes
+LOOK_AHEAD = {1: 240, 2: 80, 3: 60}  # the degree at which the marginals are surveyed
+SPARE_NODES = {1: 160, 2: 56, 3: 44}  # per axis, for the weight, on top of those for the polynomials
+WEIGHT_ERROR = 1e-6  # of the covariance, on those nodes alone
+
+# Limits that keep one level to seconds.
+MOST_FUNCTIONS = {1: 1200, 2: 2400, 3: 2400}  # of the position
+MOST_KINETIC_WORK = {1: 2.5e9, 2: 2.5e7}  # unknowns, times the position's functions squared (d = 1) or not (d = 2)
+MOST_NODES = {1: 4000, 2: 2**21, 3: 2**22}
+MOST_DEGREE = {1: 1200, 2: 160, 3: 160}
+
+
+class Generators:
+    """What can be refined is the degree along each of `axes`, the quadrature and the box."""
+
+    def __init__(self, model: Dynamics, dim: int, deepest: float, observable: Field | None = None) -> None:
+        self.model, self.dim, self.deepest, self.axes = model, dim, deepest, model.axes(dim)
+        self.landscape = Landscape(model, dim, observable)
+        self.spare = self._spare_nodes()
+        self.first = self._first_degrees() + [FIRST_DEGREE[dim]] * (len(self.axes) - dim)
+        self._basis = lru_cache(maxsize=3)(self._make_basis)
+
+    def _spare_nodes(self) -> float:
+        """Nodes per axis that integrate the weight itself, or as many as leave room to refine."""
+        spare, previous = float(SPARE_NODES[self.dim]), None
+        while (2 * GROWTH * spare) ** self.dim < MOST_NODES[self.dim]:
+            cov = self.landscape.rule(FIRST_DEPTH, [round(spare)] * self.dim).moments()[1]
+            if previous is not None and np.abs(np.linalg.solve(cov, previous - cov)).max() < WEIGHT_ERROR:
+                return spare / GROWTH
+            spare, previous = spare * GROWTH, cov
+        return spare
+
+    def _first_degrees(self) -> list[int]:
+        """Degrees that give the slow rates of each marginal law roughly as a much higher degree does.
+
+        Lower ones could agree with each other in overlooking a far well, or a fine ripple.
+        """
+        most, degrees = LOOK_AHEAD[self.dim], []
+        for i in range(self.dim):
+            counts = [round(self.spare + 1.25 * most * (axis == i)) for axis in range(self.dim)]
+            rule = self.landscape.rule(FIRST_DEPTH, counts)
+            marginal = rule.nodes[i], line_sums(rule.weights, i)
+            with np.errstate(all="ignore"):
+                slopes = np.nan_to_num(Polynomials.orthonormal(*marginal, most).derivative(*marginal))
+            degree, slowest = FIRST_DEGREE[self.dim], svdvals(slopes[:-1, 1:])[-2:]
+            while degree < most and (svdvals(slopes[:degree, 1 : degree + 1])[-2:] > 1.01 * slowest).any():
+                degree = math.ceil(GROWTH * degree)
+            degrees.append(degree)
+        return degrees
+
+    def hold_harmonic_modes(self, count: int) -> Any:
+        """Begin with all the `count` slowest modes of a Gaussian with this covariance, and return their eigenvalues.
+
+        A mode that lies across the axes would not show when their degrees are raised one at a time.
+        """
+        mean, cov = self.landscape.rule(FIRST_DEPTH, [round(self.spare)] * self.dim).moments()
+        L = self.model.preconditioner(mean, cov)
+        basic = -self.model.temperature * np.linalg.eigvalsh(L.T @ np.linalg.solve(cov, L))
+        friction = self.model.friction if isinstance(self.model, Langevin) else 0.0
+        if friction:
+            fast = -friction / 2 - np.sqrt(friction**2 / 4 + basic + 0j)
+            basic = np.append(fast, -basic / fast)
+        powers = multi_indices([MOST_FIRST_DEGREE[len(basic)]] * len(basic))[1:]
+        powers = powers[np.lexsort((powers.sum(axis=1), -(powers @ basic).real.astype(np.float32)))[:count]]
+        values = powers @ basic
+        # Only a mode that decays at γ/2 or faster depends much on the velocity.
+        raised = len(self.first) if values[-1].real < -0.4 * friction else self.dim
+        self.first[:raised] = [max(degree, int(powers.sum(axis=1).max())) for degree in self.first[:raised]]
+        return values
+
+    def refine(self, solve: Callable[[Levels], Answer]) -> Refinement[Answer]:
+        return Refinement(solve, self.axes, (NODES, BOX))
+
+    def degrees(self, levels: Levels) -> list[int]:
+        """Each level adds at least an even and an odd polynomial.
+
+        A velocity's degree is odd, or v = 0 would be one of its nodes, where a jump of an observable is not smoothed.
+        """
+        degrees = []
+        for degree, axis in zip(self.first, self.axes, strict=True):
+            degree |= axis[0] == "v"
+            for _ in range(levels[axis]):
+                degree += 2 * max(round((GROWTH - 1) * degree / 2), 1)
+            degrees.append(degree)
+        return degrees
+
+    def position(self, levels: Levels) -> PositionBasis:
+        return self._basis(tuple(self.degrees(levels)[: self.dim]), levels[BOX], levels[NODES])
+
+    def _make_basis(self, degrees: tuple[int, ...], box: int, nodes: int) -> PositionBasis:
+        depth, spare = FIRST_DEPTH * GROWTH**box, self.spare * GROWTH ** (nodes + box / 2)
+        counts = [round(spare + 1.25 * degree) for degree in degrees]
+        if depth > self.deepest:
+            raise AccuracyError(f"the box already reaches U/θ = {depth / GROWTH:.0f} above the wells")
+        if max(degrees) > MOST_DEGREE[self.dim] or len(multi_indices(degrees)) > MOST_FUNCTIONS[self.dim]:
+            raise AccuracyError(f"polynomials of degree {_text(degrees)} in the position are too many")
+        if math.prod(counts) > MOST_NODES[self.dim]:
+            raise AccuracyError(f"{_text(counts)} quadrature nodes are too many")
+        try:
+            rule = self.landscape.rule(depth, counts)
+        except ValueError as error:
+            if not box:
+                raise
+            raise AccuracyError(f"no box reaches U/θ = {depth:.0f} above the wells") from error
+        with np.errstate(over="raise", invalid="raise", divide="raise"):
+            try:
+                return PositionBasis(self.model, rule, degrees)
+            except FloatingPointError:
+                raise AccuracyError("the barriers are too high for double precision") from None
+
+    def kinetic(self, levels: Levels, allowance: float = 1) -> KineticGenerator:
+        """`allowance` multiplies the limit on its size, for a job that is cheaper than finding eigenvalues."""
+        assert isinstance(self.model, Langevin)
+        degrees = self.degrees(levels)
+        functions, unknowns = len(multi_indices(degrees[: self.dim])), len(multi_indices(degrees[self.dim :]))
+        unknowns *= functions
+        if unknowns * max(functions, 100) ** (3 - self.dim) > allowance * MOST_KINETIC_WORK[self.dim]:
+            raise AccuracyError(f"polynomials of degree {_text(degrees)} in ({', '.join(self.axes)}) are too many")
+        require(
+            12 / allowance**0.5 * unknowns * functions ** (2 - self.dim),
+            f"a basis of degree {_text(degrees)}",
+            "loosen tol",
+        )
+        return KineticGenerator(self.position(levels), self.model.friction, degrees[self.dim :])
+
+
+def _text(numbers: tuple[int, ...] | list[int]) -> str:
+    return "×".join(map(str, numbers))
