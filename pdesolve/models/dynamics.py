@@ -11,6 +11,7 @@ from .fields import FieldLike
 from .potential import Potential
 from .preconditioners import Preconditioner
 from .starts import Part, Start
+from .symbolic import apply_generator
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -70,6 +71,10 @@ class Dynamics:
     def moment_rates(self, mean: Array, cov: Array, slope: Array, hessian: Array) -> tuple[Array, Array]:
         """The time derivatives of the moments of the state, where ∇U = slope + hessian · x."""
         raise NotImplementedError
+
+    def generator(self, formula: str, at: Any = None) -> Any:
+        """𝓛f as a SymPy expression in the real symbols x1, …, v1, …. The snapshot `at` fixes an ensemble's L."""
+        return apply_generator(self, formula, at)
 
 
 class Overdamped(Dynamics):
