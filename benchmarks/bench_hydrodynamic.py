@@ -40,7 +40,7 @@ def whole_solves():
 
 
 def time_to_error():
-    print("Cold ensemble on the coarsest fixed grid that reaches an L1 error, its crossing time included")
+    print("Cold ensemble on the coarsest fixed grid that reaches an L1 error")
     exact = ps.exact(*COLD_ENSEMBLE).at(1)
     for order in (1, 3, 5):
         cells, seconds, error = 16, 0.0, np.inf

@@ -13,7 +13,7 @@ from ..models.arguments import Array
 from ..models.laws import tensor_rule
 from . import limiters
 from .grid import Axis, Grid
-from .limiters import TAPS, bernstein, bernstein_integrals
+from .limiters import TAPS, Indices, bernstein, bernstein_integrals
 from .table import Table
 
 # Averages are q + a δ²q + b δ⁴q of centre values, and centre values are so of averages.
@@ -43,7 +43,7 @@ def convert(state: Array, axes: Sequence[int], weights: tuple[float, float]) -> 
     return state
 
 
-def _combine(averages: Array, axis: int, cells: Array, weights: Array, targets: Array, count: int) -> Array:
+def _combine(averages: Array, axis: int, cells: Indices, weights: Array, targets: Indices, count: int) -> Array:
     slack = _slack(averages)
     return _along(averages, axis, lambda lines: limiters.combine(lines, cells, weights, targets, count, slack))
 

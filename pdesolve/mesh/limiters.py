@@ -15,7 +15,7 @@ from ..models.arguments import Array
 Indices = NDArray[np.int64]
 
 TAPS = 5
-_POWERS = np.arange(TAPS)
+_POWERS: Array = np.arange(TAPS, dtype=float)
 BINOMIALS = np.array([math.comb(TAPS - 1, k) for k in range(TAPS)])
 
 
@@ -32,7 +32,7 @@ def bernstein_integrals(low: Array, high: Array) -> Array:
 
 
 # From the averages of five cells to the coefficients of their polynomial on the middle one.
-_FIT = np.linalg.inv(bernstein_integrals(_POWERS - 2.0, _POWERS - 1.0))
+_FIT = np.linalg.inv(bernstein_integrals(_POWERS - 2, _POWERS - 1))
 
 
 @njit(cache=True, inline="always")

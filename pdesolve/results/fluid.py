@@ -167,15 +167,21 @@ class FluidSolution(Solution):
     output. From then on the fluid describes sticky particles, and no longer Langevin particles.
     """
 
+    error_name = "W1 error"
+
     def __init__(
         self, problem: Problem, frames: Sequence[Frame], method: str, log_partition: Callable[[], float],
-        work: int = 0, crossing_time: float | None = None,
+        work: int = 0, crossing_time: float | None | Callable[[], float | None] = None,
     ) -> None:  # fmt: skip
         super().__init__(problem, frames, method, log_partition, work)
-        self.crossing_time = crossing_time
+        self._crossing_time = crossing_time
+
+    @property
+    def crossing_time(self) -> float | None:
+        return self._crossing_time() if callable(self._crossing_time) else self._crossing_time
 
     def __repr__(self) -> str:
-        table = super().__repr__().replace("L1 error", "W1 error")
+        table = super().__repr__()
         if self.crossing_time is not None:
             return (
                 f"{table}\ntrajectories cross at t = {self.crossing_time:.4g}: from then on this describes sticky "

@@ -61,17 +61,32 @@ class FluidScheme:
         d = len(grid.shape)
         # Successive rows share their three ghosts, so only the first axis needs them on both sides.
         self.shape = (grid.shape[0] + 7, *(n + 3 for n in grid.shape[1:]))
-        self.inside = (..., *(slice(2 + (k == 0), 2 + (k == 0) + n) for k, n in enumerate(grid.shape)))
+        self.inside = [slice(2 + (k == 0), 2 + (k == 0) + n) for k, n in enumerate(grid.shape)]
         strides = np.array([math.prod(self.shape[k + 1 :]) for k in range(d)])
         first, count = 2 * int(strides[0]), -(-(grid.shape[0] + 2) * int(strides[0]) // LANES) * LANES
         cells = math.prod(self.shape) + LANES
         self.slopes = slopes(model.potential, grid.position)
         self.fluid = f = Fluid(
-            *(np.zeros((*rows, cells)) for rows in [(d + 1,), (), (d,), (d,), (d, d + 1), (d,), (d,)]),
-            np.full(cells, np.inf), np.zeros((-(-count // BLOCK), 3 * LANES)), strides, grid.widths,
-            np.array(STENCILS[order]) / 60, np.zeros((d, d)), np.zeros((d, d)), first, first + count, order,
-            model.pressure, model.drag,
-        )  # fmt: skip
+            state=np.zeros((d + 1, cells)),
+            density=np.zeros(cells),
+            velocity=np.zeros((d, cells)),
+            normal=np.zeros((d, cells)),
+            flux=np.zeros((d, d + 1, cells)),
+            gradient=np.zeros((d, cells)),
+            place=np.zeros((d, cells)),
+            floor=np.full(cells, np.inf),
+            tallies=np.zeros((-(-count // BLOCK), 3 * LANES)),
+            strides=strides,
+            widths=grid.widths,
+            stencil=np.array(STENCILS[order]) / 60,
+            L=np.zeros((d, d)),
+            lag=np.zeros((d, d)),
+            first=first,
+            last=first + count,
+            order=order,
+            pressure=model.pressure,
+            drag=model.drag,
+        )
         self._box(f.floor)[:] = vacuum / grid.cell_volume
         self._box(f.gradient)[:] = self.slopes.gradient.reshape(d, *grid.shape)
         for row, x, middle in zip(f.place, open_mesh(grid.centres), self.middle, strict=True):
@@ -88,7 +103,8 @@ class FluidScheme:
         return array[..., :-LANES].reshape(*array.shape[:-1], *self.shape)
 
     def _box(self, array: Array) -> Array:
-        return self._padded(array)[self.inside]
+        index: Any = (..., *self.inside)
+        return self._padded(array)[index]
 
     def run(self, state: Array, orders: Orders) -> Outcome:
         f, preconditioner = self.fluid, self.model.preconditioner
@@ -103,7 +119,7 @@ class FluidScheme:
         else:
             run = _compiled_steps(*arguments)
         padded, leaks = self._padded(f.state[0]), np.empty((len(lengths), 2))
-        for k, inside in enumerate(self.inside[1:]):
+        for k, inside in enumerate(self.inside):
             leaks[k] = [padded[(slice(None),) * k + (at,)].sum() for at in (inside.start - 1, inside.stop)]
         result, volume = self.registers[0] if run.is_leaking else f.state, self.grid.cell_volume
         return Outcome(self._box(result).copy(), result.sum(axis=1) * volume, leaks * volume, run)
@@ -111,7 +127,7 @@ class FluidScheme:
     def _preconditioner(self, mean: Array, cov: Array) -> Array:
         return self.model.preconditioner(self.middle + mean, cov)
 
-    def _pass(self, f: Fluid, kind: int, dt: float) -> None:
+    def _pass(self, f: Fluid, kind: np.int64, dt: float) -> None:
         if self.threads > 1:
             threaded_pass(f, kind, dt, self.threads)
         else:
@@ -120,7 +136,7 @@ class FluidScheme:
 
 @register_jitable(inline="always")
 def _steps(
-    preconditioner: Callable[[Array, Array], Array], run: Callable[[Fluid, int, float], None],
+    preconditioner: Callable[[Array, Array], Array], run: Callable[[Fluid, Any, float], None],
     f: Fluid, registers: Array, lengths: Array, interacting: bool, orders: Orders,
 ) -> Run:  # fmt: skip
     """Take steps of ten substeps, each of dt/6. It runs compiled, or as Python around a user's L or threads."""
@@ -129,10 +145,10 @@ def _steps(
     earlier = np.zeros((2, f.L.size))
     while True:
         if interacting:
-            run(f, np.int64(passes.MOMENTS), 0.0)
+            run(f, passes.MOMENTS, 0.0)
             mean, cov = _moments(f)
             _set_preconditioner(f, preconditioner(mean, cov), f.drag * dt / 6 if stage else 0.0)
-        run(f, np.int64(passes.PRIMITIVES), 0.0)
+        run(f, passes.PRIMITIVES, 0.0)
         rate = _rate(f)
         if stage == STAGES:
             elapsed = orders.span if dt == orders.span - elapsed else elapsed + dt
@@ -148,8 +164,8 @@ def _steps(
             _copy(registers[0].ravel(), f.state.ravel())
             stage, retry = 0, dt * max(0.9 * AIMED_TRAVEL / (rate * dt / 6), 0.3)
             continue
-        run(f, np.int64(passes.FLUXES), 0.0)
-        run(f, np.int64(passes.UPDATE), dt / 6)
+        run(f, passes.FLUXES, 0.0)
+        run(f, passes.UPDATE, dt / 6)
         stage, stages = stage + 1, stages + 1
         if stage % 5 == 0:
             _combine(f.state.ravel(), registers.reshape(2, -1), stage == STAGES)

@@ -22,7 +22,7 @@ from ..models.arguments import Array
 from .simd import LANES, exceeds, load, splat, store, total
 from .simd_choices import larger, smaller, where_above
 
-MOMENTS, PRIMITIVES, FLUXES, UPDATE = range(4)
+MOMENTS, PRIMITIVES, FLUXES, UPDATE = np.arange(4)  # not literals, for each of which Numba would compile anew
 BLOCK = 1024  # cells that a thread takes at a time, and that share a row of `tallies`
 TINY = 1e-290  # keeps 0/0 at 0
 
@@ -224,7 +224,7 @@ def _moments(f: Fluid, begin: int, end: int, tally: Array) -> None:
 
 
 @njit(cache=True)
-def _pass_block(f: Fluid, kind: int, dt: float, block: int) -> None:
+def _pass_block(f: Fluid, kind: np.int64, dt: float, block: int) -> None:
     begin = f.first + block * BLOCK
     end = min(begin + BLOCK, f.last)
     if kind == MOMENTS:
@@ -238,13 +238,13 @@ def _pass_block(f: Fluid, kind: int, dt: float, block: int) -> None:
 
 
 @njit(cache=True)
-def serial_pass(f: Fluid, kind: int, dt: float) -> None:
+def serial_pass(f: Fluid, kind: np.int64, dt: float) -> None:
     for block in range(len(f.tallies)):
         _pass_block(f, kind, dt, block)
 
 
 @njit(cache=True, parallel=True)
-def threaded_pass(f: Fluid, kind: int, dt: float, threads: int) -> None:
+def threaded_pass(f: Fluid, kind: np.int64, dt: float, threads: int) -> None:
     for thread in prange(threads):
         for block in range(np.int64(thread), len(f.tallies), threads):
             _pass_block(f, kind, dt, block)

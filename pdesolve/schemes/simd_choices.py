@@ -10,22 +10,28 @@ from .simd import _define, _lanes
 _define("fdiv", operator.truediv)
 
 
-def _choose(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", *arguments[:2]), *arguments[2:])
+def _choice(*picks: int) -> Any:
+    """Code for `a > b ? c : d`, where a, b, c and d are the arguments with these numbers."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        a, b, c, d = (arguments[pick] for pick in picks)
+        return builder.select(builder.fcmp_ordered(">", a, b), c, d)
+
+    return emit
 
 
 @intrinsic
 def where_above(typing: Any, value: Any, level: Any, above: Any, otherwise: Any) -> Any:
-    return _lanes(_lanes, _lanes, _lanes, _lanes), _choose
+    return _lanes(_lanes, _lanes, _lanes, _lanes), _choice(0, 1, 2, 3)
 
 
 @intrinsic
 def larger(typing: Any, a: Any, b: Any) -> Any:
     """The larger in each lane, and `b` where either is NaN."""
-    return _lanes(_lanes, _lanes), lambda *call: _choose(*call[:3], [*call[3], *call[3]])
+    return _lanes(_lanes, _lanes), _choice(0, 1, 0, 1)
 
 
 @intrinsic
 def smaller(typing: Any, a: Any, b: Any) -> Any:
     """The smaller in each lane, and `b` where either is NaN."""
-    return _lanes(_lanes, _lanes), lambda *call: _choose(*call[:3], [*call[3][::-1], *call[3]])
+    return _lanes(_lanes, _lanes), _choice(1, 0, 0, 1)

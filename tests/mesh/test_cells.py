@@ -39,7 +39,7 @@ def test_a_remap_keeps_totals_positivity_and_velocities(seed, rows, columns):
     assert totals == pytest.approx(state.sum(axis=(1, 2)) * Grid(old).cell_volume, rel=1e-12)
     assert moved[0].min() >= 0
     velocity = moved[1][moved[0] > 0] / moved[0][moved[0] > 0]
-    assert 0.5 < velocity.min() and velocity.max() < 2.5
+    assert velocity.min() > 0.5 and velocity.max() < 2.5
 
 
 def test_a_point_mass_on_a_step_does_not_ring():

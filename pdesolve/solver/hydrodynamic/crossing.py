@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...mesh.grid import Axis
 from ...models.arguments import Array
@@ -29,8 +30,8 @@ INSIDE, APART = 0.5, 0.75  # in cells from a cell's centre
 class Labels(NamedTuple):
     states: Array  # (position or velocity, d, the trajectory and its cell's d edges, labels)
     masses: Array
-    counted: Array  # of booleans
-    cloud: Array  # the number of the connected cloud that each is in
+    counted: NDArray[np.bool_]
+    cloud: NDArray[np.int64]  # the number of the connected cloud that each is in
     spacing: Array  # (d, labels)
 
 
@@ -71,7 +72,7 @@ def _labels(problem: Problem) -> Labels:
     return Labels(*(np.concatenate(column, axis=-1) for column in zip(*found, strict=True)))
 
 
-def _is_dense(part: Part, points: Array) -> Array:
+def _is_dense(part: Part, points: Array) -> Any:
     """Whether `points` are within the part's bounds, beyond which its velocity may mean nothing."""
     bounds = part.law.support(TAIL)
     return ((bounds[:, 0] <= points) & (points <= bounds[:, 1])).all(axis=1)

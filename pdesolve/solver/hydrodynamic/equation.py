@@ -51,7 +51,8 @@ class Equation:
         return crossing_time(self.problem)
 
     def begin(self, tol: float) -> March:
-        return March(self.problem, self.settings, tol, self.limits, self.crossing_time)
+        may_relax = self.settings.grid is None and not self.settings.has_tol
+        return March(self.problem, self.settings, tol, self.limits, self.crossing_time if may_relax else None)
 
     def tolerance(self, march: March) -> float:
         return self.settings.tol * (SHOCK_ALLOWANCE if march.is_relaxed else 1)
@@ -101,4 +102,5 @@ class Equation:
         method = settings.describe("hydrodynamic system", "upwind fluxes")
         if settings.is_automatic and any(frame.error_estimate > settings.tol for frame in frames):
             method += f", and to {SHOCK_ALLOWANCE * settings.tol:g} past a shock"
-        return FluidSolution(self.problem, frames, method, partition, self.effort.work, self.crossing_time)
+        crossing = partial(getattr, self, "crossing_time")  # found when it is first asked for
+        return FluidSolution(self.problem, frames, method, partition, self.effort.work, crossing)

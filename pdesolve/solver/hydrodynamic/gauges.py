@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...mesh.cells import SHARP, Cells, differences
 from ...mesh.grid import Grid
@@ -27,7 +28,7 @@ class Reading(NamedTuple):
     scale: Array  # the deviation that the error is measured in
 
     @property
-    def is_sharp(self) -> Array:
+    def is_sharp(self) -> NDArray[np.bool_]:
         """Whether there are features as narrow as a few cells."""
         return self.sharpness > SHARP
 

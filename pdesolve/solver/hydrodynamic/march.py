@@ -53,7 +53,8 @@ class March:
     """The state of one run at the local tolerance `tol`.
 
     A moving box gives the little mass that it sheds back to the rest, so that mass and momentum are kept. Local errors
-    neither fade nor add up in any known way, so only a second run can bound the error.
+    neither fade nor add up in any known way, so only a second run can bound the error. The default tolerance is
+    relaxed for the outputs from the time `crossing` on.
     """
 
     is_bound = False
@@ -126,7 +127,7 @@ class March:
         return self.resolution.widths(grid, reading, self.is_relaxed)
 
     def step(self, until: float, on_time: Callable[[float], None]) -> None:
-        if not self.settings.has_tol and self.crossing is not None and self.crossing <= until:
+        if self.crossing is not None and self.crossing <= until:
             self.is_relaxed = True
         try:
             with np.errstate(all="ignore"):

@@ -1,12 +1,13 @@
 """The start's density and momentum on a grid."""
 
+import math
 from functools import reduce
 
 import numpy as np
 
 from ...mesh import cells
 from ...mesh.grid import Axis, Grid
-from ...mesh.table import slabs
+from ...mesh.table import Table, slabs
 from ...models.arguments import Array
 from ...models.laws import Box, Normal, Truncated, open_mesh
 from ...models.problem import Problem
@@ -21,9 +22,9 @@ SAMPLED_ABOVE = 1.5  # cells per deviation at which a Gaussian's point values ho
 def tabulated(problem: Problem) -> FluidSnapshot | None:
     """The start as a fluid state, if it is one on a grid."""
     start = problem.start
-    if not isinstance(start, Snapshot) or not isinstance(problem.parts[0].law, cells.Cells):
-        return None
-    return start if isinstance(start, FluidSnapshot) else start.fluid() if len(start.axes) > start.dim else None
+    if isinstance(start, Snapshot) and len(start.axes) > start.dim and isinstance(start.law, Table):
+        start = start.fluid()
+    return start if isinstance(start, FluidSnapshot) else None
 
 
 def place(problem: Problem, grid: Grid) -> Array:
@@ -37,9 +38,9 @@ def _placed(part: Part, grid: Grid) -> Array:
     if isinstance(part.law, Normal) and (part.law.detail >= SAMPLED_ABOVE * grid.widths).all():
         return _sampled(part, grid.centres)
     ends = part.law.support(1e-18) if isinstance(part.law, Box | Truncated | Normal) else grid.bounds
-    rules = [_rule(axis, *pair, PANELS[part.dim]) for axis, pair in zip(grid.axes, ends, strict=True)]
+    rules = [_rule(axis, low, high, PANELS[part.dim]) for axis, (low, high) in zip(grid.axes, ends, strict=True)]
     averages = np.empty((part.dim + 1, *grid.shape))
-    for rows in slabs([grid.shape[0], np.prod([nodes.size for nodes, _ in rules]) // grid.shape[0]]):
+    for rows in slabs([grid.shape[0], math.prod(nodes.size for nodes, _ in rules) // grid.shape[0]]):
         slab = [(rules[0][0][rows], rules[0][1][rows]), *rules[1:]]
         values = _sampled(part, [nodes.ravel() for nodes, _ in slab])
         for _, weights in slab:  # each sum moves its axis to the end
