@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..mesh.grid import Axis
+from ..mesh.cells import Cells
+from ..mesh.grid import Axis, Grid
 from ..models.arguments import Array
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 COLOUR_MAP = "viridis"
 PANEL = (3.9, 3.1)  # inches
 PIXELS = 240  # per axis of a density
+MARGIN = 0.04  # of the support, beside a density that may end in a shock
 
 
 class _Figure(Figure):
@@ -40,7 +42,11 @@ def label(axis: str, dim: int) -> str:
 
 def raster(snapshot: "Snapshot") -> tuple[list[Array], Array]:
     """Fine lines over the bulk of a snapshot with one or two axes, and its density on them."""
-    lines = [Axis(low, high, PIXELS).centres for low, high in snapshot.law.support(2e-4)]
+    bounds = snapshot.law.support(2e-4)
+    if isinstance(snapshot.law, Cells):  # averages over the pixels, since a point mass may fall between their centres
+        grid = Grid.around(bounds + np.outer(np.diff(bounds), [-MARGIN, MARGIN]), [PIXELS] * len(bounds), len(bounds))
+        return grid.centres, snapshot.bin_masses([axis.faces for axis in grid.axes]) / grid.cell_volume
+    lines = [Axis(low, high, PIXELS).centres for low, high in bounds]
     return lines, np.maximum(snapshot.law.on_mesh(lines), 0)
 
 

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from ..mesh.grid import Axis
-from .figures import draw_density, drawable_times, label, panels, raster, snapshot_figure, solution_figure
+from .figures import PIXELS, draw_density, drawable_times, label, panels, snapshot_figure, solution_figure
 
 if TYPE_CHECKING:
     from .fluid import Flow, FluidSolution
@@ -26,9 +26,10 @@ def _binned_velocity(flow: "Flow", counts: list[int]) -> tuple[list[np.ndarray],
 def draw_velocity(panel: Axes, flow: "Flow") -> None:
     """A curve for one axis. Otherwise arrows in the plane of the first two, averaged over the third."""
     if flow.dim == 1:
-        lines, velocity = _binned_velocity(flow, [len(raster(flow)[0][0])])
+        lines, velocity = _binned_velocity(flow, [PIXELS])
         panel.plot(lines[0], velocity[0], color="tab:orange")
-        panel.set(xlabel=label("x1", 1), ylabel="bulk velocity $u$")
+        panel.set_xlabel(label("x1", 1))
+        panel.set_ylabel("bulk velocity $u$", color="tab:orange")
         return
     lines, velocity = _binned_velocity(flow, [ARROWS, ARROWS, 1][: flow.dim])
     if np.nanmax(np.abs(velocity[:2])) > 0:

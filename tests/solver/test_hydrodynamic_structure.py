@@ -53,7 +53,7 @@ def test_mass_and_momentum_are_kept_through_a_shock(closure):
 @pytest.mark.filterwarnings("ignore::pdesolve.AccuracyWarning")
 def test_vacuum_makes_no_fast_velocities_and_no_short_steps(closure):
     start, grid = ps.Uniform(-4, 4, velocity=lambda x: 3 * np.sign(x)), ps.Grid((-4, 4, 400))
-    solution = ps.solve(fluid("0", closure, friction=0), start, 0.5, grid=grid)
+    solution = ps.solve(fluid("0", closure, friction=0), start, 0.5, grid=grid, dt=1)  # as long as the waves allow
     state, fastest = solution.at(0.5), 3 + (closure == "isothermal")
     assert state.values.min() >= 0 and np.abs(state.bulk_velocity[20:-20]).max() <= 3.2
     assert solution.work / 10 / 400 <= 1.5 * 0.5 * fastest / (1.8 * 0.02)
