@@ -1,7 +1,8 @@
 """Overdamped Langevin particles, advanced by a Strang splitting of weak order 2.
 
-A step is half of the noise, then the drift by the explicit midpoint rule, then the other half of the noise. An
-ensemble's L is found again for each of these, and the noises of consecutive steps merge.
+A step is half of the noise, then the drift, then the other half of the noise, and the noises of consecutive steps
+merge. The drift takes Williamson's Runge–Kutta method of order 3, since one of order 2 would cause most of the bias. An
+ensemble's L is found again for each stage.
 """
 
 from collections.abc import Iterator
@@ -13,11 +14,12 @@ from numba import get_num_threads
 from ..models.arguments import Array
 from ..models.dynamics import Overdamped
 from .motion import Motion, relative_change
-from .overdamped_kernels import LOOK, MEASURE, MOVE, SHAKE, covariance_maps, sweep
+from .overdamped_kernels import DRIFT, MEASURE, SHAKE, covariance_maps, sweep
 
+STAGES = ((0, 1 / 3), (-5 / 9, 15 / 16), (-153 / 128, 8 / 15))
 LONGEST_PLAN = 192  # lines that independent particles run in one pass, between chances to interrupt
 
-Line = tuple[int, float, int, int]
+Line = tuple[int, float, float, float]
 
 
 class OverdampedParticles(Motion):
@@ -29,7 +31,7 @@ class OverdampedParticles(Motion):
         d, n, is_covariance = self.dim, self.state.shape[2], model.preconditioner.is_covariance
         pull = model.temperature * (d + 1) / n if correction and is_covariance else 0.0
         self.constants = np.array([model.temperature, pull, is_covariance])
-        self.middle, self.maps = np.empty_like(self.flat), np.zeros((len(self.mean), 2 * d + 1, d))
+        self.stride, self.maps = np.zeros_like(self.flat), np.zeros((len(self.mean), 2 * d + 1, d))
         self.threaded = get_num_threads() > 1
         if self.interacting:
             self._sweep([(MEASURE, 0, 0, 0)])
@@ -47,9 +49,9 @@ class OverdampedParticles(Motion):
             kind, dt = line[:2]
             if kind == SHAKE and self.model.preconditioner.function:  # L is taken halfway through the noise
                 self._aim(self.cov + self.model.temperature * dt * self.maps[:, : self.dim])
-            elif kind != SHAKE and self.gradient.size:
-                self._evaluate_gradient(self.flat if kind == LOOK else self.middle)
-            self._sweep([line, (MEASURE, kind == LOOK, 0, 0)] if self.interacting else [line])
+            elif kind == DRIFT and self.gradient.size:
+                self._evaluate_gradient(self.flat)
+            self._sweep([line, (MEASURE, 0, 0, 0)] if self.interacting else [line])
             if self.interacting:
                 self._combine()
                 self._aim(self.cov)
@@ -73,11 +75,11 @@ class OverdampedParticles(Motion):
             yield SHAKE, halves * dt / 2, self.draws, count
             self.draws += count
             if step < steps:
-                yield from ((LOOK, dt / 2, 0, 0), (MOVE, dt, 0, 0))
+                yield from ((DRIFT, dt, a, b) for a, b in STAGES)
 
     def _sweep(self, plan: list[Line]) -> None:
         arguments = np.array(plan, float), self.maps, self.constants, self.key, *self.tape
-        sweep(self.flat, self.middle, *arguments, self.gradient, self.sums, self.threaded)
+        sweep(self.flat, self.stride, *arguments, self.gradient, self.sums, self.threaded)
 
     def _aim(self, covs: Array) -> None:
         preconditioner, d = self.model.preconditioner, self.dim

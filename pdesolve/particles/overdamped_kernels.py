@@ -11,20 +11,19 @@ from .blocks import BLOCK, add, count_tasks, forces, locate, measure
 from .noise import fill_normal, substream
 from .tape import Tape
 
-SHAKE, LOOK, MOVE, MEASURE = range(4)  # the kinds of a line in a plan
+SHAKE, DRIFT, MEASURE = range(3)  # the kinds of a line in a plan
 
 
 @njit(cache=True, parallel=True)
 def sweep(
-    state: Array, middle: Array, plan: Array, maps: Array, constants: Array, key: np.uint64, code: Array,
+    state: Array, stride: Array, plan: Array, maps: Array, constants: Array, key: np.uint64, code: Array,
     numbers: Array, rows: int, gradient: Array, sums: Array, threaded: bool,
 ) -> None:  # fmt: skip
-    """Do each line (kind, dt, first draw, draws) of `plan` on each task, while that is in cache:
+    """Do each line (kind, dt, a, b) of `plan` on each task, while that is in cache:
 
-        SHAKE     x += √(2θ dt) L ξ, where ξ is the normalised sum of the draws
-        LOOK      middle ← x + dt F(x), where F(y) = −M∇U(y) + k (y − c)
-        MOVE      x += dt F(middle)
-        MEASURE   the moments of x in `sums`, or those of `middle` if dt is not 0
+        SHAKE     x += √(2θ dt) L ξ, where ξ is the normalised sum of b draws, from number a on
+        DRIFT     stride ← a · stride + dt (−M∇U(x) + k (x − c)), and x += b · stride
+        MEASURE   the moments of each block, in `sums`
 
     `maps[ensemble]` stacks the rows of M, L and c. `constants` is θ, k, and whether M is the ensemble's covariance.
     One thread enters no parallel region, which a forked process could not.
@@ -32,40 +31,39 @@ def sweep(
     tasks = count_tasks(len(maps), state.shape[1] // len(maps))
     if threaded and tasks > 1:
         for task in prange(tasks):
-            _task(np.int64(task), state, middle, plan, maps, constants, key, code, numbers, rows, gradient, sums)
+            _task(np.int64(task), state, stride, plan, maps, constants, key, code, numbers, rows, gradient, sums)
     else:
         for task in range(tasks):
-            _task(task, state, middle, plan, maps, constants, key, code, numbers, rows, gradient, sums)
+            _task(task, state, stride, plan, maps, constants, key, code, numbers, rows, gradient, sums)
 
 
 @njit(cache=True, fastmath={"contract"})
 def _task(
-    task: int, state: Array, middle: Array, plan: Array, maps: Array, constants: Array, key: np.uint64, code: Array,
+    task: int, state: Array, stride: Array, plan: Array, maps: Array, constants: Array, key: np.uint64, code: Array,
     numbers: Array, rows: int, gradient: Array, sums: Array,
 ) -> None:  # fmt: skip
     d, whole = len(state), state.shape[1] // len(maps)
     first, count, block, at, n = locate(task, len(maps), whole)
     work, noise = np.empty((rows, count * n)), np.empty(count * n + count * n % 2, np.float32)
     for line in range(len(plan)):
-        kind, dt = plan[line, 0], plan[line, 1]
+        kind, dt, a, b = plan[line, 0], plan[line, 1], plan[line, 2], plan[line, 3]
         if kind == SHAKE:
-            _draw(substream(key, task), int(plan[line, 2]), int(plan[line, 3]), noise, work[:d])
+            _draw(substream(key, task), int(a), int(b), noise, work[:d])
             _shake(state, first, count, at, n, whole, maps, constants[0] * dt, constants[2] != 0, work)
         elif kind == MEASURE:
-            measure(middle if dt else state, first, count, block, at, n, sums)
+            measure(state, first, count, block, at, n, sums)
         else:
-            source, target = (state, middle) if kind == LOOK else (middle, state)
-            forces(source, at, Tape(code, numbers, rows), gradient, work)
+            forces(state, at, Tape(code, numbers, rows), gradient, work)
             for i in range(d):
-                if kind == LOOK:
-                    copy, original = middle[i, at:], state[i, at:]
-                    for p in range(count * n):
-                        copy[p] = original[p]
+                q = stride[i, at:]
+                for p in range(count * n):
+                    q[p] *= a
                 for e in range(count):
                     r, to = first + e, at + e * n
                     for j in range(d):
-                        add(target, i, to, -dt * maps[r, i, j], work, d + j, e * n, 0.0, n)
-                    add(target, i, to, dt * constants[1], source, i, to, maps[r, 2 * d, i], n)
+                        add(stride, i, to, -dt * maps[r, i, j], work, d + j, e * n, 0.0, n)
+                    add(stride, i, to, dt * constants[1], state, i, to, maps[r, 2 * d, i], n)
+                add(state, i, at, b, stride, i, at, 0.0, count * n)
 
 
 @njit(cache=True, fastmath={"contract"})

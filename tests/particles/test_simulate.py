@@ -5,22 +5,13 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from particle_scores import worst_score
 from scipy.integrate import quad
 
 import pdesolve as ps
 
 PLANE = "x^2 + 0.8*x*y + y^2/2"
 ENSEMBLE = ps.Langevin("x^2/2", preconditioner="covariance")
-
-
-def worst_score(particles, mean, cov):
-    """The largest error of a mean or a covariance, in standard errors of independent Gaussian samples."""
-    n, variance = particles.n * (particles.replicas or 1), np.einsum("tii->ti", cov)
-    scatter = np.sqrt(variance[:, :, None] * variance[:, None] + cov**2)
-    return np.sqrt(n) * max(
-        np.abs((particles.mean - mean) / variance**0.5).max(), np.abs((particles.cov - cov) / scatter).max()
-    )
-
 
 GAUSSIAN = {
     "stiff": (ps.Langevin("5000*x^2"), ps.Gaussian(0.1, 1e-4), [0.5]),

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...mesh.projection import line_sums
 from ...models.arguments import Array
 from ...schemes.overdamped import OverdampedOperator
 
@@ -21,35 +20,43 @@ EXCHANGE = 0.1  # of the mass on a barrier's top, what crosses it in a time h²/
 
 class Reading(NamedTuple):
     profiles: list[Array]  # per axis, `OverdampedOperator.profiles`
-    slices: list[Array]  # per axis, the mass in each slice
     smooth: Array  # by axis, the standing error that roughness shows
     standing: Array  # that, and what is hidden in the potential
-    pressure: Array  # (axes, 2): the rate at which mass would leave, were the face open
+    pressure: Array
 
 
-def read(operator: OverdampedOperator, values: Array, mobility: Array, certain: float = 0.0) -> Reading:
-    """With `certain`, cells that hold less than that mass are not believed further than `_ceiling` allows."""
-    profiles, volume, d = operator.profiles(values), operator.cell_volume, len(mobility)
-    hidden = operator.landscape.hidden.reshape(d, -1) @ np.abs(values) * volume
-    shaped, pressure = values.reshape(operator.shape), np.empty((d, 2))
-    slices = [np.abs(profile[0]) for profile in profiles]
-    if certain and operator.temperature:
-        shaped = np.fmin(np.abs(shaped), _ceiling(operator, shaped, certain))
-        slices = [line_sums(shaped, a) * volume for a in range(d)]
-    for a, side, layer, rates in operator.escapes:
-        pressure[a, side] = abs(np.vdot(rates, shaped[layer])) * volume * mobility[a, a]
+def read(operator: OverdampedOperator, values: Array, mobility: Array) -> Reading:
+    profiles = operator.profiles(values)
+    hidden = operator.landscape.hidden.reshape(len(mobility), -1) @ np.abs(values) * operator.cell_volume
     smooth = STANDING_ERROR * np.array([profile[2].sum() for profile in profiles])
-    return Reading(profiles, slices, smooth, smooth + HIDDEN_ERROR * hidden, pressure)
+    return Reading(profiles, smooth, smooth + HIDDEN_ERROR * hidden, pressure(operator, values, mobility))
 
 
-def _ceiling(operator: OverdampedOperator, values: Array, certain: float) -> Array:
-    """The multiple of exp(−U/θ) that the `certain` cells reach, and which their mass can never exceed anywhere.
+def pressure(operator: OverdampedOperator, values: Array, mobility: Array) -> Array:
+    """(axes, 2): the rate at which mass would leave, were the face open."""
+    shaped, rates = values.reshape(operator.shape), np.empty((len(mobility), 2))
+    for a, side, layer, escapes in operator.escapes:
+        rates[a, side] = abs(np.vdot(escapes, shaped[layer])) * operator.cell_volume * mobility[a, a]
+    return rates
 
-    A long step multiplies the density at a face by so much that the scheme's noise there would pass for a leak.
+
+def believed(operator: OverdampedOperator, values: Array, doubtful: float) -> Array:
+    """|ρ| without the scheme's noise in the far tails, which would pass for mass that needs a larger box.
+
+    All but the mass `doubtful`, and the cells that ring, lies under some multiple of exp(−U/θ). By the maximum
+    principle it stays under that everywhere.
     """
-    energies = operator.landscape.energies / operator.temperature
-    held = values >= min(certain / operator.cell_volume, 0.01 * values.max())
-    return np.exp(np.nanmax(np.log(values[held]) + energies[held]) - energies)
+    values = values.reshape(operator.shape)
+    if not operator.temperature:
+        return np.abs(values)
+    energies, held = operator.landscape.energies / operator.temperature, values > 0
+    for a in range(values.ndim):  # ringing changes its sign within a cell or two
+        held &= (np.roll(values, 1, a) > 0) & (np.roll(values, -1, a) > 0)
+    rising = np.sort(np.append(values[held], values.max()))
+    held &= values >= rising[np.argmax(rising.cumsum() * operator.cell_volume > doubtful)]
+    held |= values > 0.01 * values.max()
+    level = np.fmax.reduce(np.log(values[held]) + energies[held], initial=-np.inf)
+    return np.fmin(np.abs(values), np.exp(level - energies))
 
 
 def travel_errors(before: Reading, after: Reading, exposure: Array, share: float) -> tuple[Array, Array]:
@@ -64,7 +71,9 @@ def travel_errors(before: Reading, after: Reading, exposure: Array, share: float
     """
     errors = np.empty((2, len(after.profiles)))
     for a, (old, (mass, size, rough, signed)) in enumerate(zip(before.profiles, after.profiles, strict=True)):
-        crossed = np.abs(np.cumsum(mass - old[0]))
+        crossed = np.abs(
+            np.cumsum(mass - old[0] * (mass.sum() / old[0].sum()))
+        )  # what a fixed box loses does not count
         below = np.cumsum(size)
         exchanged = np.minimum(np.minimum(below, below[-1] - below), EXCHANGE * exposure[a] * size)
         weights = np.maximum(crossed, share * exchanged) / (size + rough + 1e-300)

@@ -20,14 +20,14 @@ from ...schemes.overdamped import OverdampedOperator
 from ..equation import Checkpoint
 from ..settings import Settings
 from . import regrid
-from .gauges import Reading, read
+from .gauges import Reading, believed, pressure, read
 from .ledger import SETTLED_SHARE, Allowance, Ledger, Verdict
 from .limits import Limits
 from .opening import first_grid, place, plan_opening
 from .stepper import Pace, Stepper, mobility
 
 SLOWED_SHARE = 0.02  # of the tolerance: the mass whose drift may be slowed
-CERTAIN_SHARE = 0.02  # of the tolerance: a cell's mass that is more than noise
+DOUBTFUL_SHARE = 0.05  # of the tolerance: the mass in the far tails that may be noise
 LEAST_PECLET = 4.0  # a drift is not slowed below this many times the diffusion across a cell
 MOST_STEPS = 256  # in a segment
 LOOK_EVERY = 8  # explicit steps between looks at whether the grid is wasteful, or the density has settled
@@ -109,13 +109,13 @@ class March:
             if excess.max() <= 1 and not pressed.any():
                 self.errors.time, self.errors.standing = error, found.standing
                 return Table(grid, values.reshape(grid.shape))
-            finer = np.where(excess > 1, 0.9 * regrid.coarsening(found.standing, excess, order), 1)
+            finer = np.where(excess > 1, 0.9 * regrid.coarsening(found, excess, order), 1)
             grid, self.time = regrid.covering(regrid.widened(grid, pressed).bounds, grid.widths * finer), origin
 
     def _segment(self, table: Table, until: float, on_time: Callable[[float], None]) -> None:
         grid, values, moves = table.grid, table.values.ravel(), self.settings.grid is None
         stepper = self._stepper(table, moves)
-        first = before = self._read(stepper, values)
+        before, doubtful = self._read(stepper, values), DOUBTFUL_SHARE * self.tol
         for count in range(1, MOST_STEPS + 1):
             looks = count % LOOK_EVERY == 0 or self.pace.stiff
             if self.settings.is_automatic and (looks or count == 1) and self._settle(stepper, values, until):
@@ -123,6 +123,10 @@ class March:
             dt, result, error = self._take_step(stepper, values, until, moves * before.standing.sum() / 2)
             after = self._read(stepper, result)
             verdict = self.allowed.judge(before, after, self.time, dt, stepper.diffusion)
+            if moves and verdict.pressed.any():
+                pressing = pressure(stepper.operator, believed(stepper.operator, result, doubtful), stepper.mobility)
+                after = after._replace(pressure=np.minimum(after.pressure, pressing))
+                verdict = self.allowed.judge(before, after, self.time, dt, stepper.diffusion)
             if fails := moves and verdict.fails:
                 stepper.drop(dt)
                 if count <= 2:
@@ -134,13 +138,10 @@ class March:
             if self.time == until:
                 return
             if fails or (moves and looks and count > 2):
-                factors = regrid.coarsening(after.standing, verdict.excess, self.settings.order)
+                factors = regrid.coarsening(after, verdict.excess, self.settings.order)
                 factors = np.minimum(factors, np.maximum(self.widest / grid.widths, 1))
                 if fails or factors.prod() > regrid.WASTEFUL**self.dim:
-                    # The mass in a slice that would make a face there leak a part of what it may.
-                    leak = 0.3 * self.allowed.leak * self.allowed.share(self.time, dt)
-                    least = leak / (dt * stepper.diffusion + 0.3 * min(dt / stepper.stable, 1))
-                    was, now = regrid.extent(grid, first, least), regrid.extent(grid, before, least)
+                    was, now = (self._extent(stepper, state, dt) for state in (table.values, values))
                     self._move_to(regrid.next_grid(grid, was, now, verdict.pressed, factors, verdict.excess > 1))
                     return
             if stepper.norm(values[stepper.operator.slowed]) > SLOWED_SHARE * self.tol:
@@ -184,8 +185,8 @@ class March:
         on_time(self.time)
 
     def _read(self, stepper: Stepper, values: Array) -> Reading:
-        operator, is_long = stepper.operator, self.pace.stiff and self.settings.grid is None
-        reading = read(operator, values, stepper.mobility, is_long * CERTAIN_SHARE * self.tol)
+        operator = stepper.operator
+        reading = read(operator, values, stepper.mobility)
         if len(operator.undefined):
             strayed = values[operator.undefined]
             if stepper.norm(strayed) > max(0.3 * self.tol, 15 * reading.standing.sum()):
@@ -200,6 +201,12 @@ class March:
         if self.time >= self.problem.start.time + self.opening.sharp_for:  # on a fixed grid it rings until then
             errors.time, errors.barriers = errors.time + error, errors.barriers + verdict.barriers
             errors.drift = np.exp(-verdict.fading) * errors.drift + verdict.drift / (1 + verdict.fading)
+
+    def _extent(self, stepper: Stepper, values: Array, dt: float) -> Array:
+        """The bounds at which faces would leak a part of what they may, in a step of `dt`."""
+        leak = 0.3 * self.allowed.leak * self.allowed.share(self.time, dt)
+        least = leak / (dt * stepper.diffusion + 0.3 * min(dt / stepper.stable, 1))
+        return regrid.extent(stepper.grid, believed(stepper.operator, values, DOUBTFUL_SHARE * self.tol), least)
 
     def _move_to(self, grid: Grid) -> None:
         assert self.table is not None

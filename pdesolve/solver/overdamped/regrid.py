@@ -3,6 +3,7 @@
 import numpy as np
 
 from ...mesh.grid import Axis, Grid
+from ...mesh.table import Table
 from ...models.arguments import Array
 from ...schemes.roughness import cells_per_deviation
 from ..forecast import OUTWARD
@@ -14,22 +15,25 @@ HEADROOM = {1: 0.75, 2: 0.87, 3: 0.92}  # on the cells of an axis that has prove
 AIM = 0.4  # the part of the allowed error that cells are chosen for
 MOST_REFINEMENT, MOST_COARSENING = 0.5, 1.6
 RETREAT, FORGETTING = 0.8, 1.01  # the limit on cells after a width failed at once, and its growth in each step
+KINKED_ABOVE = 1.5  # the standing error over the part of it that roughness shows, where the potential is the cause
 WASTEFUL = 1.3  # the coarsening that is worth a new grid
 
 
-def coarsening(standing: Array, excess: Array, order: int) -> Array:
+def coarsening(reading: Reading, excess: Array, order: int) -> Array:
     """By axis, the factor on the cells' width that takes an error of `excess` times the allowed one to the aim."""
-    degree, level = order + order % 2, np.clip(standing / STANDING_ERROR, 1e-15, 0.03)
+    degree, level = order + order % 2, np.clip(reading.standing / STANDING_ERROR, 1e-15, 0.03)
     wanted = np.minimum(level * AIM / np.maximum(excess, 1e-15), 0.1)
     now, then = cells_per_deviation(np.array([level, wanted]), degree)
     factor = (now / then) ** (degree / order)
-    return np.clip(np.where(factor > 1, factor**0.9, factor), MOST_REFINEMENT, MOST_COARSENING)
+    factor = np.clip(np.where(factor > 1, factor**0.9, factor), MOST_REFINEMENT, MOST_COARSENING)
+    is_kinked = (excess > 1) & (reading.standing > KINKED_ABOVE * reading.smooth)  # its error falls only as h²
+    return np.where(is_kinked, np.minimum(factor, np.maximum(excess**-0.5, MOST_REFINEMENT**2)), factor)
 
 
-def extent(grid: Grid, reading: Reading, least: Array) -> Array:
+def extent(grid: Grid, density: Array, least: Array) -> Array:
     """(axes, 2) bounds of the slices that hold more than the mass `least`, by axis."""
     bounds = grid.bounds
-    for a, (axis, masses) in enumerate(zip(grid.axes, reading.slices, strict=True)):
+    for a, (axis, masses) in enumerate(zip(grid.axes, Table(grid, density).profiles, strict=True)):
         held = np.flatnonzero(masses >= min(least[a], 1e-3 * masses.max()))
         bounds[a] = axis.low + axis.width * held[0], axis.low + axis.width * (held[-1] + 1)
     return bounds

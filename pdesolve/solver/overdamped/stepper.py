@@ -13,11 +13,20 @@ from ...mesh.grid import Grid
 from ...models.arguments import Array
 from ...models.preconditioners import Preconditioner
 from ...schemes.overdamped import OverdampedOperator
-from ...schemes.stepping import NotConverged, Solve, explicit_step, factorise, implicit_step, stable_step
+from ...schemes.stepping import (
+    NotConverged,
+    Solve,
+    explicit_step,
+    factorise,
+    factorise_band,
+    implicit_step,
+    stable_step,
+)
 
 IMPLICIT_COST = {1: 8, 2: 25, 3: 160}  # by dimension: the explicit steps that cost as much as an implicit one
 MOST_FACTORED = {1: 10**7, 2: 10**6, 3: 80_000}  # cells; in three dimensions the work grows as their square
 FIRST_WAIT = 2  # implicit steps' worth of explicit ones at their stability limit, before an implicit one is tried
+LONGEST_WAIT = 8  # to which that grows while they fail
 ITERATION_SHARE = 0.1  # of a step's allowed error, for each stage's iteration
 REFACTOR_BEYOND = {1: 1.05, 2: 2.0, 3: 4.0}  # the change of dt·M at which a new factorisation is worth its cost
 FILL = {1: 60, 2: 200, 3: 1500}  # floats per cell in a factorisation, on a usual grid
@@ -64,7 +73,7 @@ class Stepper:
         self.stable = stable_step(*operator.rates())
         self.is_blocked = False  # whether implicit steps would pay, but the grid is too large for them
         self._can_factorise = operator.size <= MOST_FACTORED[self.dim] and memory.fits(FILL[self.dim] * operator.size)
-        self._matrix: tuple[Array, sparse.csr_array] | None = None  # with the mobility that it is for
+        self._matrix: tuple[Array, sparse.sparray] | None = None  # with the mobility that it is for
         self._solver: tuple[float, Solve] | None = None  # with its dt
 
     def norm(self, values: Array) -> float:
@@ -99,7 +108,7 @@ class Stepper:
         """The next step, such that equal ones would cover `left`."""
         pace, worthwhile = self.pace, IMPLICIT_COST[self.dim] * self.stable
         if pace.stiff and pace.dt < worthwhile / 3:
-            pace.stiff, pace.waited, pace.wait = False, 0, 2 * pace.wait
+            pace.stiff, pace.waited, pace.wait = False, 0, min(2 * pace.wait, LONGEST_WAIT)
         elif not pace.stiff and pace.waited >= pace.wait * IMPLICIT_COST[self.dim] and left > FIRST_WAIT * worthwhile:
             pace.stiff, pace.dt = True, worthwhile
         self.is_blocked = pace.stiff and not self._can_factorise
@@ -151,11 +160,11 @@ class Stepper:
             matrix = operator.matrix(unmixed, operator.order if self.dim == 1 else min(operator.order, 2))
             if self.losses is not None:
                 matrix = matrix - sparse.diags_array(M.diagonal() @ self.losses.reshape(self.dim, -1))
-            self._matrix, self._solver, growth = (M, matrix), None, 0 * growth
+            self._matrix, self._solver, growth = (M, matrix.todia() if self.dim == 1 else matrix), None, 0 * growth
         scaled = dt * math.exp(growth.mean())
         if self._solver is None or abs(math.log(scaled / self._solver[0])) > beyond:
             self.count(FILL[self.dim] * operator.size)
-            self._solver = scaled, factorise(self._matrix[1], scaled)
+            self._solver = scaled, (factorise_band if self.dim == 1 else factorise)(self._matrix[1], scaled)
         solve = self._solver[1]
 
         def counted(values: Array) -> Array:
