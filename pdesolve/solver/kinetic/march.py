@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,31 +11,28 @@ from ...mesh.grid import Grid
 from ...mesh.projection import transfer
 from ...mesh.table import Table
 from ...models.arguments import Array
-from ...models.laws import conditional_deviations
 from ...models.problem import Problem
 from ...schemes.extrapolation import Segment
 from ...schemes.kinetic import KineticScheme
 from ...schemes.roughness import cells_per_deviation, roughness, sweep_error
 from ..budget import AIM, OPENING_BUDGET, Budget, Errors, segment_share
 from ..equation import Checkpoint
-from ..forecast import OUTWARD, Forecast, from_flow, from_trend, linear_flow
+from ..forecast import Forecast
 from ..planner import Planner, pushes
 from ..settings import Settings
+from .foresight import MOST_STEPS, TAIL, foresee
 from .inspection import Findings, inspect, moment_change
 from .limits import Limits
 from .opening import plan_opening
 from .placement import place
 
-MOST_STEPS = 8  # in a segment's coarsest run: more would blunt the extrapolation, fewer add overhead
-MOST_FIXED_STEPS = 32  # likewise when the grid and the step are fixed, and there is nothing to adapt
+MOST_FIXED_STEPS = 32  # in a segment, when the grid and the step are fixed, and there is nothing to adapt
 MOST_ATTEMPTS = 60
 MOST_SAVINGS = 4.0  # budgets that one segment may spend if earlier ones saved them; beyond, its estimate is unsure
 FIRST_STEP = 0.6  # time scales, at tol = 1e-4
 # Grids use only a small part of their shares. Should the errors add up to more than tol, a second run decides.
 SPACE_OVERBOOKING, LEAK_OVERBOOKING = 4.0, 3.0
 NEGLIGIBLE = 0.1  # of the budget: the mass of the cells that a pass may leave in place
-SPARE_BOX, LEAST_SPARE_BOX, CHEAP_CELLS = 0.15, 0.08, 10_000  # empty cells against segments that are run again
-TAIL = 0.3  # of what a face may leak: the mass that may lie beyond it
 
 KINK_SHARE = 0.35  # of tol, for the error across kinks, which does not add up from step to step
 KINK_ROUGHNESS, KINK_ROUGHNESS_ELSEWHERE = 2.0, 0.1  # of tol: on an axis with a kink, and on those that it roughens
@@ -180,16 +176,14 @@ class March:
         self.kinked |= found.kinked
         if self.kinked.any() and not fixed and not self._resolves_kinks(grid, span, found, planner):
             return False
-        if self.kinked.any() and not segment.scheme.kinked:
+        if self.kinked.any() and not segment.scheme.kinked:  # the force was not averaged
             return False
         longest_step = min(found.longest_step, 1 / max(self.model.friction, 1e-300))
 
         if not opening:
             self.exposure = np.maximum(segment.scout.exposure, 1e-4)
-        level, weights = (
-            found.roughness[-1] if opening else found.roughness.mean(axis=0),
-            self._weights(span, steps, aim),
-        )
+        level = found.roughness[-1] if opening else found.roughness.mean(axis=0)
+        weights = self._weights(span, steps, aim)
         space, leaks = weights * level, np.abs(segment.scout.leaks) + abs(lost) / (4 * self.axes)
         is_coarse = not fixed and space.sum() > budget.space
         is_small = not fixed and leaks.sum() > budget.leaks
@@ -226,7 +220,9 @@ class March:
         if self.interacting:
             self.amplified += self.errors.in_moments * moment_change(start, result)
         if not fixed:
-            self.forecast = self._foresee(start, result, segment, found)
+            details = grid.widths * self._resolution(found.roughness[[-1, -1]] if opening else found.roughness)
+            leak = self._face_leak(self._shared(min(self._budget(span).total, 0.1 * self.tol)))
+            self.forecast = foresee(self.forecast, start, result, segment, found, details, leak, self.dt)
         self.table, self.segments = result, self.segments + 1
         return True
 
@@ -283,27 +279,3 @@ class March:
         """What is left of the share of tol for time errors up to the end of this segment."""
         begin, end = self.problem.start.time, self.problem.times[-1]
         return self._shared(self.tol * (self.time + span - begin) / (end - begin)).time - self.errors.time
-
-    def _foresee(self, start: Table, result: Table, segment: Segment, found: Findings) -> Forecast:
-        """Under a linear force the covariance says what is to come. Otherwise the last segment's trends go on."""
-        grid, span, leaks = result.grid, segment.span, segment.scout.leaks
-        allowed = self._face_leak(self._shared(min(self._budget(span).total, 0.1 * self.tol)))
-        support = result.support(TAIL * allowed)
-        # A face that leaks has emptied the cells next to it, so there the support is no guide.
-        needed = grid.bounds + OUTWARD * pushes(grid, result.mean, leaks, allowed)
-        bounds = np.where((np.abs(leaks) > allowed / 30) & (OUTWARD * (needed - support) > 0), needed, support)
-        details = grid.widths * self._resolution(found.roughness[[-1, -1]] if self._is_opening else found.roughness)
-        if found.force:
-            shape = details[-1] / conditional_deviations(result.cov)
-            if self.forecast.shape is not None:  # the least resolved moment tells the most: the rest is noise
-                foreseen = self.forecast.until(span, self.forecast.details).min(axis=0)
-                shape = np.maximum(shape, self.forecast.shape * details.min(axis=0) / foreseen)
-            flow = linear_flow(self.model, found.force, result.mean, result.cov, self.dt, MOST_STEPS)
-            return from_flow(flow, self.dt, result.mean, result.cov, bounds, np.minimum(shape, 1.1), TAIL * allowed)
-        drift, middle = (result.mean - start.mean) / span, (len(details) - 1) // 2
-        growth = OUTWARD * ((support - start.support(TAIL * allowed)) / span - drift[:, None])
-        rate = ~self.kinked * np.log(details[middle] / details[-1]) / (span * (1 - middle / (len(details) - 1)))
-        # Mass that swings comes back, so the box shrinks only slowly, and least where cells are cheapest.
-        spare = np.diff(bounds) * max(SPARE_BOX / (1 + grid.size / CHEAP_CELLS), LEAST_SPARE_BOX / self.problem.dim**2)
-        bounds = bounds + OUTWARD * np.clip(OUTWARD * (grid.bounds - bounds), 0, spare)
-        return from_trend(self.dt, MOST_STEPS, bounds, growth, drift, details[-2:].min(axis=0), rate)
