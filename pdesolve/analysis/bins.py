@@ -5,10 +5,11 @@ from functools import cached_property
 
 import numpy as np
 from numba import njit
+from numpy.typing import NDArray
 from scipy import fft
 
 from ..mesh.grid import Axis, Grid
-from ..mesh.table import Table
+from ..mesh.table import Table, mass_weights
 from ..models.arguments import Array
 from ..models.laws import Normal, open_mesh
 from ..results.snapshot import Snapshot
@@ -16,7 +17,8 @@ from ..results.snapshot import Snapshot
 LEAST_COUNT = 10  # expected in a bin, for the χ² law to hold in its tail
 MOST_BINS = {1: 32, 2: 8}  # per axis: finer bins see smaller features, and dilute the large ones
 TAIL = 1e-9  # the mass left out of the whitened table on each side
-QUANTILE_POINTS = 129  # per axis; they make the masses about equal, and the masses are then found exactly
+LATTICE = 4096  # cells per axis, whose faces the bins' edges are: more fit narrower peaks, and leave the cache
+QUANTILES = 128  # intervals per axis; they make the masses about equal, and the masses are then found exactly
 
 
 class Bins:
@@ -28,47 +30,57 @@ class Bins:
     def __init__(self, snapshot: Snapshot, samples: int) -> None:
         self.snapshot, self.mean, self.root = snapshot, snapshot.mean, np.linalg.cholesky(snapshot.cov)
         self.table = self._whitened()
-        axes = len(self.mean)
-        count = int(np.clip((samples / LEAST_COUNT) ** (1 / axes) + 1e-9, 2, MOST_BINS[axes]))
-        fine = [np.linspace(low, high, QUANTILE_POINTS) for low, high in self.table.support(1e-3)]
-        fine = [np.concatenate([[-np.inf], line, [np.inf]]) for line in fine]
-        self.strips = _equal_cuts(fine[0], self.table.marginal([0]).bin_masses(fine[:1]), count)
-        self.cuts = np.tile([-np.inf, np.inf], (count, 1))
-        if axes == 2:
-            rows = self.table.bin_masses([self.strips, fine[1]])
-            self.cuts = np.array([_equal_cuts(fine[1], row, count) for row in rows])
-        masses = self._integrals(self.table.values)
+        axes, values = self.table.grid.axes, self.table.values
+        count = int(np.clip((samples / LEAST_COUNT) ** (1 / len(axes)) + 1e-9, 2, MOST_BINS[len(axes)]))
+        self.lattice = [Axis(low, high, LATTICE) for low, high in self.table.support(1e-3).tolist()]
+        fine = [np.concatenate([[-np.inf], line.faces[:: LATTICE // QUANTILES], [np.inf]]) for line in self.lattice]
+        profile = mass_weights(axes[0], fine[0]) @ self.table.marginal([0]).values
+        (self.strips,), self.lookup = _equal_cuts(self.lattice[0], profile[None], count)
+        self.across = mass_weights(axes[0], self.strips)
+        self.cuts, self.inner_lookup = np.tile([-np.inf, np.inf], (count, 1)), np.zeros((count, 0), np.uint8)
+        if len(axes) == 2:
+            rows = self.across @ values @ mass_weights(axes[1], fine[1]).T
+            self.cuts, self.inner_lookup = _equal_cuts(self.lattice[1], rows, count)
+            joined = np.vstack([mass_weights(axes[1], self.cuts.ravel()), np.zeros(axes[1].cells)])
+            self.along = joined.reshape(count, count + 1, -1)[:, :-1]
+        masses = np.maximum(self._integrals(self.across, self.along if len(axes) == 2 else None), 1e-12)
         self.masses = masses / masses.sum()
 
     def _whitened(self) -> Table:
-        law, inverse = self.snapshot.law, np.linalg.inv(self.root)
-        if isinstance(law, Normal):
-            grid = Grid([Axis(-8, 8, 40)] * len(self.mean))
+        """The density of y. The first axis is only relabelled, and each line along the second is shifted."""
+        if isinstance(self.snapshot.law, Normal):
+            grid = Grid([Axis(-8, 8, 32)] * len(self.mean))
             return Table(grid, Normal(0 * self.mean, np.eye(len(self.mean))).on_mesh(grid.centres))
-        support = self.snapshot.table.support(TAIL)
-        middle, reach = inverse @ (support.mean(axis=1) - self.mean), np.abs(inverse) @ np.diff(support)[:, 0] / 2
-        widths = 1 / (np.abs(self.root).T @ (1 / self.snapshot.grid.widths))  # the shear adds the wavenumbers up
-        grid = Grid([Axis.covering(m - r, m + r, w) for m, r, w in zip(middle, reach, widths, strict=True)])
-        points = np.stack(np.meshgrid(*grid.centres, indexing="ij"), axis=-1) @ self.root.T + self.mean
-        return Table(grid, self.snapshot.pdf(points) * np.diag(self.root).prod())
+        table, scales = self.snapshot.table, np.diag(self.root)
+        bounds = (table.grid.bounds - self.mean[:, None]) / scales[:, None]
+        axes = [Axis(low, high, cells) for (low, high), cells in zip(bounds.tolist(), table.grid.shape, strict=True)]
+        if len(axes) == 1:
+            return Table(Grid(axes), table.values * scales[0])
+        slope, (low, high) = self.root[1, 0] / scales[1], (table.support(TAIL)[0] - self.mean[0]) / scales[0]
+        first = Axis.covering(low, high, 1 / (1 / axes[0].width + abs(slope) / axes[1].width))  # wavenumbers add up
+        lines = table.on_mesh([self.mean[0] + scales[0] * first.centres, table.grid.centres[1]]) * scales.prod()
+        shifts = slope * first.centres / axes[1].width  # in cells
+        cells = fft.next_fast_len(axes[1].cells + math.ceil(np.ptp(shifts)), real=True)
+        phases = np.exp(2j * np.pi * np.outer(shifts - shifts.max(), fft.rfftfreq(cells)))
+        origin = axes[1].low - shifts.max() * axes[1].width
+        second = Axis(origin, origin + cells * axes[1].width, cells)
+        return Table(Grid([first, second]), fft.irfft(fft.rfft(lines, cells) * phases, cells))
 
-    def _integrals(self, values: Array) -> Array:
-        table = Table(self.table.grid, values)
-        if values.ndim == 1:
-            return table.bin_masses([self.strips])
-        edges = np.unique(self.cuts)
-        below = np.cumsum(np.pad(table.bin_masses([self.strips, edges]), ((0, 0), (1, 0))), axis=1)
-        return np.diff(np.take_along_axis(below, np.searchsorted(edges, self.cuts), axis=1)).ravel()
+    def _integrals(self, across: Array, along: Array | None) -> Array:
+        """Per bin, the table summed with weights on the first axis for each strip, and on the second for each bin."""
+        sums = across @ self.table.values
+        return sums if along is None else (along @ sums[:, :, None]).ravel()
 
     @cached_property
     def affine_modes(self) -> Array:
         """The rows are the masses and their derivatives under affine maps, ∫ ∂_i(μ · 1 or y_j), over √mass."""
-        modes = [self.masses]
-        grid, values = self.table.grid, self.table.values
-        for i, waves in enumerate(open_mesh([2j * np.pi * fft.fftfreq(a.cells, a.width) for a in grid.axes])):
-            for flux in (values, *(values * y for y in open_mesh(grid.centres))):
-                modes.append(self._integrals(fft.ifft(waves * fft.fft(flux, axis=i), axis=i).real))
-        return np.array(modes) / np.sqrt(self.masses)
+        axes, y = self.table.grid.axes, self.table.grid.centres
+        a, da = self.across, _derivative(self.across, axes[0])  # by parts, the derivative falls on the weights
+        weights: list[tuple[Array, Array | None]] = [(da, None), (da * y[0], None)]
+        if len(axes) == 2:
+            b, db = self.along, _derivative(self.along, axes[1])
+            weights = [(da, b), (da * y[0], b), (da, b * y[1]), (a, db), (a * y[0], db), (a, db * y[1])]
+        return np.array([self.masses, *(self._integrals(*pair) for pair in weights)]) / np.sqrt(self.masses)
 
     @cached_property
     def moment_scatter(self) -> Array:
@@ -107,37 +119,58 @@ class Bins:
         `first` and `last` hold the samples' coordinates, with a row for each group. For one axis they are the same.
         """
         mean, cov = (np.broadcast_to(m, (len(first), *m.shape[-k:])) for k, m in enumerate([mean, cov], 1))
-        width = np.sqrt(np.maximum(cov[:, 0, 0], 1e-300))
+        width = np.sqrt(np.maximum(cov[:, 0, 0], 1e-100))
         shear = cov[:, 0, -1] / width
-        height = np.sqrt(np.maximum(cov[:, -1, -1] - shear**2, 1e-300))
-        frames = np.column_stack([mean[:, 0], 1 / width, mean[:, -1], shear, 1 / height])
-        return _count(first, last, frames, self.strips, self.cuts) / first.shape[1]
+        height = np.sqrt(np.maximum(cov[:, -1, -1] - shear**2, 1e-100))
+        # Straight from the samples' coordinates to the cells of the lattice.
+        u, v = self.lattice[0], self.lattice[-1]
+        across, along = 1 / (width * u.width), 1 / (height * v.width)
+        tilt = -shear / width * along
+        maps = [across, 1 - across * mean[:, 0] - u.low / u.width]
+        maps += [tilt, along, 1 - tilt * mean[:, 0] - along * mean[:, -1] - v.low / v.width]
+        counts = np.zeros((len(first), len(self.masses)))
+        _count(first, last, np.column_stack(maps), self.lookup[0], self.inner_lookup, counts)
+        return counts / first.shape[1]
 
 
-def _equal_cuts(edges: Array, masses: Array, count: int) -> Array:
-    """`count + 1` edges, from −∞ to ∞, that share the `masses` between `edges` about equally."""
-    below = np.cumsum(np.maximum(masses, 0))
-    inner = np.interp(np.arange(1, count) / count * below[-1], below[:-1], edges[1:-1])
-    return np.concatenate([[-math.inf], inner, [math.inf]])
+def _derivative(rows: Array, axis: Axis) -> Array:
+    return fft.irfft(2j * np.pi * fft.rfftfreq(axis.cells, axis.width) * fft.rfft(rows), axis.cells)
 
 
-@njit(cache=True)
-def _count(first: Array, last: Array, frames: Array, strips: Array, cuts: Array) -> Array:
-    """Comparisons are summed rather than searched: that has no branch to mispredict."""
-    per_strip = cuts.shape[1] - 1
-    counts = np.zeros((len(first), len(cuts) * per_strip))
-    white, strip = np.empty(512), np.empty(512, np.uint64)
+def _equal_cuts(lattice: Axis, masses: Array, count: int) -> tuple[Array, NDArray[np.uint8]]:
+    """Per row of `masses`, edges from −∞ to ∞ that share it about equally, and the bin of each cell of the lattice.
+
+    The inner edges are faces of the lattice, which has one more cell at each end for all that lies beyond it.
+    """
+    below, inner = np.cumsum(np.maximum(masses, 0), axis=1), np.arange(1, count)
+    faces = np.array([np.interp(inner / count * row[-1], row[:-1], np.arange(QUANTILES + 1)) for row in below])
+    faces = np.maximum.accumulate(np.round(faces * LATTICE / QUANTILES) - inner, axis=1) + inner  # none may coincide
+    faces = np.minimum(faces, LATTICE + 1 - inner[::-1]).astype(np.int64)
+    ends, lookup = np.full((len(faces), 1), np.inf), np.zeros((len(faces), LATTICE + 2), np.uint8)
+    np.put_along_axis(lookup, faces + 1, 1, axis=1)
+    return np.hstack([-ends, lattice.low + lattice.width * faces, ends]), lookup.cumsum(axis=1, dtype=np.uint8)
+
+
+@njit(cache=True, fastmath=True)
+def _count(
+    first: Array, last: Array, maps: Array, strips: NDArray[np.uint8], cuts: NDArray[np.uint8], counts: Array
+) -> None:
+    """The cells are found in a loop that vectorises, and a table then gives their bins."""
+    per_strip, top = np.uint64(counts.shape[1] // len(cuts)), len(strips) - 1.0
+    i, j = np.empty(512, np.int32), np.empty(512, np.int32)
     for g in range(len(first)):
+        across, origin, tilt, along, offset = maps[g]
+        row = counts[g]
         for low in range(0, first.shape[1], 512):
             a, b = first[g, low : low + 512], last[g, low : low + 512]
             for p in range(len(a)):
-                white[p], strip[p] = (a[p] - frames[g, 0]) * frames[g, 1], 0
-            for edge in strips[1:-1]:
+                i[p] = np.int32(min(max(across * a[p] + origin, 0.0), top))
+            if not cuts.shape[1]:
                 for p in range(len(a)):
-                    strip[p] += np.uint64(white[p] > edge)
+                    row[strips[np.uint32(i[p])]] += 1
+                continue
             for p in range(len(a)):
-                y, index = (b[p] - frames[g, 2] - frames[g, 3] * white[p]) * frames[g, 4], 0
-                for j in range(1, per_strip):
-                    index += y > cuts[strip[p], j]
-                counts[g, np.int64(strip[p]) * per_strip + index] += 1
-    return counts
+                j[p] = np.int32(min(max(tilt * a[p] + along * b[p] + offset, 0.0), top))
+            for p in range(len(a)):
+                strip = strips[np.uint32(i[p])]
+                row[strip * per_strip + cuts[strip, np.uint32(j[p])]] += 1

@@ -5,6 +5,7 @@ would. So the shape is judged without its affine part, and the moments against t
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import chdtrc, fdtrc, stdtr
@@ -25,14 +26,31 @@ STRAY_MASS = 1e-5  # of the solution's far tails: less would hold a few draws of
 class Finding:
     """What one marginal shows at one time. The moments are those of `Bins.moments`, in its whitened units."""
 
+    sample: Sample
     bins: Bins
     view: tuple[int, ...]
     offsets: Array  # of the sample's moments from the solution's
     noise: Array  # their standard errors
     p_moments: Array
     p_shape: float | None  # None if the sample is too small for bins
-    excess: Array  # of each bin's share over its mass, in the solution's own frame
-    bin_noise: Array
+
+    def _shares(self, groups: Groups) -> Array:
+        first, last = groups.state[self.view[0]], groups.state[self.view[-1]]
+        return self.bins.shares(first, last, self.bins.mean, self.bins.snapshot.cov)
+
+    @cached_property
+    def excess(self) -> Array:
+        """Of each bin's share over its mass, in the solution's own frame."""
+        return self._shares(self.sample.groups).mean(axis=0) - self.bins.masses
+
+    @cached_property
+    def bin_noise(self) -> Array:
+        variance = self.bins.masses * (1 - self.bins.masses)
+        for groups in self.sample.witnesses:
+            ratios = groups.n * self._shares(groups).var(axis=0, ddof=1) / variance
+            usual = max(np.median(ratios), 1.0)
+            variance = variance * np.where(ratios > STANDS_OUT * usual, ratios, usual)
+        return np.sqrt(variance / self.sample.size)
 
     @property
     def total_variation(self) -> float:
@@ -69,18 +87,7 @@ def ensemble_bias(sample: Sample) -> float:
 
 def judge(sample: Sample, view: tuple[int, ...]) -> Finding:
     bins = Bins(sample.snapshot.marginal(*(sample.snapshot.axes[i] for i in view)), sample.size)
-    offsets, noise, p_moments = _test_moments(sample, view, bins)
-
-    def shares(groups: Groups) -> Array:
-        return bins.shares(groups.state[view[0]], groups.state[view[-1]], bins.mean, bins.snapshot.cov)
-
-    variance = bins.masses * (1 - bins.masses)
-    for groups in sample.witnesses:
-        ratios = groups.n * shares(groups).var(axis=0, ddof=1) / variance
-        usual = max(np.median(ratios), 1.0)
-        variance = variance * np.where(ratios > STANDS_OUT * usual, ratios, usual)
-    excess, bin_noise = shares(sample.groups).mean(axis=0) - bins.masses, np.sqrt(variance / sample.size)
-    return Finding(bins, view, offsets, noise, p_moments, _test_shape(sample, view, bins), excess, bin_noise)
+    return Finding(sample, bins, view, *_test_moments(sample, view, bins), _test_shape(sample, view, bins))
 
 
 def _test_moments(sample: Sample, view: tuple[int, ...], bins: Bins) -> tuple[Array, Array, Array]:
@@ -91,13 +98,14 @@ def _test_moments(sample: Sample, view: tuple[int, ...], bins: Bins) -> tuple[Ar
     """
     pooled = sample.kind == "chains"
     offsets = bins.moments(*sample.groups.moments(view, pooled)).mean(axis=0)
-    own = _own_scatter(sample, view, bins, offsets)
+    scatters = [bins.moments(*g.moments(view, pooled)).std(axis=0, ddof=1) * np.sqrt(g.n) for g in sample.witnesses]
+    # Only a covariance that is off by much needs the sample's own fourth moments.
+    is_off = np.abs(offsets) * np.sqrt(sample.size) > 2 * np.max([bins.moment_scatter, *scatters], axis=0)
+    own = _own_scatter(sample, view, bins) if is_off[int(not pooled) :].any() else bins.moment_scatter
     estimates: list[tuple[Array, float]] = [(np.maximum(bins.moment_scatter, own), sample.size - 1)]
     # A chain that has not yet met the tails scatters too little, in each batch as in each draw.
     unseen = np.clip(bins.moment_scatter / (own + 1e-300), 1, MOST_UNSEEN) if pooled else 1
-    for groups in sample.witnesses:
-        scatter = bins.moments(*groups.moments(view, pooled)).std(axis=0, ddof=1)
-        estimates.append((unseen * scatter * np.sqrt(groups.n), groups.count - 1))
+    estimates += [(unseen * s, groups.count - 1) for s, groups in zip(scatters, sample.witnesses, strict=True)]
     if sample.pilots is not None and sample.groups.count > 1:
         scatter = bins.moments(*sample.groups.moments(view)).std(axis=0, ddof=1)
         estimates.append((scatter * np.sqrt(sample.groups.n), np.inf))
@@ -117,10 +125,8 @@ def _test_moments(sample: Sample, view: tuple[int, ...], bins: Bins) -> tuple[Ar
     return offsets, noise, np.max(tails, axis=0)
 
 
-def _own_scatter(sample: Sample, view: tuple[int, ...], bins: Bins, offsets: Array) -> Array:
-    """The deviation of each moment's terms in the sample. Only a covariance that is off by much needs it."""
-    if (np.abs(offsets[1:]) * np.sqrt(sample.size) < 2 * bins.moment_scatter[1:]).all():
-        return bins.moment_scatter
+def _own_scatter(sample: Sample, view: tuple[int, ...], bins: Bins) -> Array:
+    """The deviation of each moment's terms in the sample."""
     y = bins.whiten(sample.groups.state[list(view)]).reshape(len(view), -1)
     y -= y.mean(axis=1, keepdims=True)
     return np.concatenate([[min(y[-1].std(), 1.0)], (y * y[-1]).std(axis=1)])
@@ -138,11 +144,13 @@ def _test_shape(sample: Sample, view: tuple[int, ...], bins: Bins) -> float | No
         shares = bins.shares(groups.state[view[0]], groups.state[view[-1]], mean, cov)
         return (shares - bins.masses) / np.sqrt(bins.masses) @ free
 
-    free = np.linalg.svd(bins.affine_modes)[2][np.linalg.matrix_rank(bins.affine_modes, tol=1e-4) :].T
+    _, sizes, directions = np.linalg.svd(bins.affine_modes)
+    free = directions[np.count_nonzero(sizes > 1e-4) :].T
     own_frame = sample.kind == "ensembles" and sample.groups.n >= max(OWN_FRAME, 4 * sample.groups.count)
     if sample.pilots is not None and free.size:
         scatter = residuals(sample.pilots, own_frame)
-        free = free @ np.linalg.svd(scatter - scatter.mean(axis=0))[2][PILOT_MODES:].T
+        scatter -= scatter.mean(axis=0)
+        free = free @ np.linalg.eigh(scatter.T @ scatter)[1][:, :-PILOT_MODES]
     if not free.size or sample.size < LEAST_COUNT * len(bins.masses) / 2:
         return None
     mean = residuals(sample.groups, own_frame).mean(axis=0)
