@@ -14,11 +14,12 @@ from ..models.laws import tensor_rule
 from . import limiters
 from .grid import Axis, Grid
 from .limiters import TAPS, Indices, bernstein, bernstein_integrals
-from .table import Table
+from .table import FINEST_QUADRATURE, Table
 
 # Averages are q + a δ²q + b δ⁴q of centre values, and centre values are so of averages.
 TO_AVERAGES, TO_CENTRES = (1 / 24, -17 / 5760), (-1 / 24, 3 / 640)
 SLACK = 0.02  # of the typical speed, on the velocity's bounds: without it, noise in a steady velocity limits ρ
+MOST_SUBDIVISION = 128  # of a cell, for an expectation: its cost against the error at a jump of the integrand
 SHARP = 0.4  # ‖Δ⁴ρ‖₁/‖Δ²ρ‖₁, which is 2.9 (h/σ)² for a Gaussian, and 1 or more at a jump
 
 
@@ -126,6 +127,14 @@ class Cells(Table):
 
     def bin_masses(self, edges: Sequence[Array]) -> Array:
         return bin_totals(self.averages, self.grid, edges)[0]
+
+    def average(self, function: Callable[[Sequence[Array]], Array], refine: bool = True) -> float:
+        """A cosine series would ring at a shock, so there the reconstruction is summed on subdivided cells."""
+        if not refine or self.detail.all():
+            return super().average(function, refine)
+        factor = int(np.clip((FINEST_QUADRATURE / 4 / self.values.size) ** (1 / self.values.ndim), 1, MOST_SUBDIVISION))
+        grid = Grid([Axis(low, high, factor * cells) for low, high, cells in self.grid.axes])
+        return Table(grid, self.on_mesh(grid.centres)).average(function, False)
 
     def atoms(self, spacing: Array) -> tuple[Array, Array]:
         if (spacing < 2 * self.grid.widths).any():

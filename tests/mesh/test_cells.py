@@ -50,7 +50,7 @@ def test_a_point_mass_on_a_step_does_not_ring():
     away = np.abs(points - 2.05) > 0.15
     assert density.at_points(points[:, None])[away] == pytest.approx(np.where(points < 2, 0.2, 0.05)[away], abs=1e-10)
     assert density.bin_masses([np.array([-np.inf, 1.83, 2.21, np.inf])]) == pytest.approx([0.366, 0.5445, 0.0895])
-    assert density.average(lambda x: 1.0 * (x[0] > 2.5)) == pytest.approx(0.075 / density.mass, abs=1e-4)
+    assert density.average(lambda x: 1.0 * (x[0] > 2.5)) == pytest.approx(0.075, abs=1e-4)
 
 
 def test_points_meshes_bins_and_samples_agree_in_the_plane():

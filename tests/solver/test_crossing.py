@@ -56,7 +56,7 @@ def test_clouds_in_the_plane_cross_when_they_meet_and_not_when_they_miss():
         (fluid("x^2/2", friction=2), LINE, 100),
         (fluid("x^2/2 + y^2/20", friction=3), PLANE, 100),
         (fluid("x^2/2", drag=1000), LINE, 1e4),
-        (fluid("x^2/2", friction=0, preconditioner="covariance"), LINE, 20),
+        (fluid("x^2/2", friction=0.01, preconditioner="covariance"), LINE, 1000),
         (fluid("(x^2 + y^2)/2", friction=0), ps.Gaussian([0, 0], 1, velocity=["-0.3*y", "0.3*x"]), 7),  # a swirl
         (fluid("x^2/2", "isothermal"), LINE, 10),
         (FREE, ps.Mixture([ps.Uniform(-1, 0, velocity=-3), ps.Uniform(0, 1, velocity=3)]), 5),

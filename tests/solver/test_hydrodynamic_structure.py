@@ -91,6 +91,11 @@ def test_an_ensemble_that_collapses_goes_on():
     assert error_from_gaussian(solution.at(12), ps.exact(model, start, 12).at(12), start) <= 3e-3
 
 
+def test_an_ensemble_whose_resting_place_cannot_be_found_says_that_it_collapsed():
+    with pytest.raises(ps.AccuracyError, match="ensemble collapses: .*L goes to 0"):
+        ps.solve(fluid("x^2/2", friction=0, preconditioner="covariance"), ps.Gaussian(1, 1), 5e3, tol=0.03)
+
+
 @pytest.mark.parametrize("temperature", [1, 0.1])
 def test_the_isothermal_equilibrium_stays_at_rest(temperature):
     start = ps.Density(f"exp(-{WELL}/{temperature})", (-3, 3))
@@ -137,7 +142,7 @@ def test_a_fixed_grid_warns_of_lost_mass_and_of_wide_cells():
 
 def test_mass_that_runs_away_ends_in_an_error_that_says_so():
     with pytest.raises(ps.AccuracyError, match="does not confine"):
-        ps.solve(fluid("-x^4"), ps.Gaussian(0, 0.25), 3, patience=0.01)
+        ps.solve(fluid("-x^4"), ps.Gaussian(0, 0.25), 3, tol=1e-2, patience=0.01)
 
 
 @pytest.mark.parametrize(

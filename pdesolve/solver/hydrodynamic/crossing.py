@@ -24,6 +24,7 @@ LABELS = {1: 600, 2: 48, 3: 16}  # per axis, by dimension: how nearly the outerm
 TAIL = 1e-5  # the mass beyond the labels, which an ensemble's L misses
 STIFF = 50.0  # κ times the duration, from which an implicit method is the faster
 RENEW_BEYOND = 1e3  # the stretch or squeeze of a cell at which it is replaced by a new one
+COLLAPSED = 1e-6  # of an ensemble's first spread, at which the search ends
 INSIDE, APART = 0.5, 0.75  # in cells from a cell's centre
 
 
@@ -150,13 +151,23 @@ def _first_crossing(problem: Problem, labels: Labels, span: float) -> float | No
         if solver.status == "failed" or not (np.abs(solver.y) < 1e100).all():
             break  # mass has run off to infinity
         before, states = states, solver.y.reshape(states.shape)
-        if not np.isfinite(problem.model.potential(*states[0, :, 0][:, counted])).all():
+        if not _can_follow(problem, states[0, :, 0][:, counted]):
             break
         looks = clouds.looks(states[0, :, 0] - before[0, :, 0])
         for time in np.linspace(solver.t_old, solver.t, looks + 1)[1:]:
             if has_crossed(time):
                 return _bisect(has_crossed, solver.t_old, time)
     return None
+
+
+def _can_follow(problem: Problem, x: Array) -> bool:
+    """Not where the potential is undefined, nor once an ensemble's L is lost in the integrator's error."""
+    d = problem.dim
+    if problem.model.preconditioner.interacting:
+        squeeze = np.linalg.eigvals(np.linalg.solve(problem.cov[:d, :d], np.atleast_2d(np.cov(x))))
+        if squeeze.real.min() < COLLAPSED**2:
+            return False
+    return bool(np.isfinite(problem.model.potential(*x)).all())
 
 
 def _edges(x: Array) -> Array:

@@ -12,6 +12,7 @@ from ...schemes.fluid import FluidScheme, Run
 from ..equation import Effort
 from ..equilibrium import confines
 from ..settings import Settings
+from .regrid import SHOCK_ALLOWANCE
 
 STRAINED_CELLS = {1: 20_000, 2: 300_000, 3: 3_000_000}  # by dimension: more than a smooth flow needs
 STRAINED_STEP = 1e-6  # of the time that is left
@@ -66,6 +67,7 @@ class Limits:
     def diagnosis(self, grid: Grid, now: float, dt: float) -> str:
         model, d, settings = self.problem.model, self.problem.dim, self.settings
         state = f"at t = {now:.4g} it needs {_cells(grid)} cells and steps of {dt:.2g}"
+        tol = settings.tol * (1 if settings.has_tol else SHOCK_ALLOWANCE)
         growth = np.diff(grid.bounds)[:, 0] / (12 * np.sqrt(np.diag(self.problem.cov)[:d]))
         if growth.max() > RUNAWAY_GROWTH and not confines(Overdamped(model.potential), d):
             return (
@@ -78,7 +80,7 @@ class Limits:
         )
         return (
             f"{collapse}the fluid has a shock, a jump or a steep front, where the error falls only at first order, and "
-            f"{state}. What would work: times up to {now:.3g}, a tol above {settings.tol:g}, a fixed grid, or "
+            f"{state}. What would work: times up to {now:.3g}, a tol above {tol:g}, a fixed grid, or "
             f"patience={10 * settings.patience:g} for ten times the work"
         )
 

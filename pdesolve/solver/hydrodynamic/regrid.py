@@ -60,7 +60,8 @@ class Resolution:
     def widths(self, grid: Grid, reading: Reading, is_relaxed: bool) -> Array:
         widths = grid.widths * self._factors(reading, margin=SMOOTH_MARGIN[len(grid.shape)])
         if is_relaxed:
-            modest = reading.scale / SHOCK_CELLS[len(widths)] * (self.tol / self.first_tol) ** (1 / 3)
+            growth = (self.tol / self.first_tol) ** np.interp(reading.sharpness, JUMP_SHARPNESS, (1 / 7, 1 / 3))
+            modest = reading.scale / SHOCK_CELLS[len(widths)] * growth
             widths = np.minimum(np.maximum(widths, modest), grid.widths * self._factors(reading, SHOCK_ALLOWANCE))
         finest = 1e-11 * np.abs(grid.bounds).max(axis=1)  # beyond this the centres are lost in round-off
         return np.maximum(np.minimum(widths, WIDEST * reading.scale), finest)
