@@ -39,8 +39,8 @@ def numpy_baoab(n, steps):
         x += np.multiply(v, L * DT / 2, out=work)
 
 
-def nanoseconds(potential, start, n, replicas=1, preconditioner="covariance"):
-    model = ps.Langevin(potential, preconditioner=preconditioner)
+def nanoseconds(potential, start, n, replicas=1, preconditioner="covariance", dynamics=ps.Langevin):
+    model = dynamics(potential, preconditioner=preconditioner)
     taken = seconds(lambda: ps.simulate(model, start, DT * STEPS, n, dt=DT, replicas=replicas, seed=0))
     return 1e9 * taken / (n * replicas * STEPS)
 
@@ -56,6 +56,8 @@ def main():
         "  1,000 replicas of 16": nanoseconds(well, START, 16, 1000),
         "  as a NumPy function, n = 1e5": nanoseconds(lambda x: (x * x - 1) ** 2, START, 10**5),
         "banana, d = 2, n = 1e5": nanoseconds("x^2/2 + 2*(y - x^2/4)^2", ps.Gaussian([1, 1], 0.25), 10**5),
+        "overdamped double well, n = 1e6": nanoseconds(well, START, 10**6, dynamics=ps.Overdamped),
+        "  overdamped, 1,000 replicas of 16": nanoseconds(well, START, 16, 1000, dynamics=ps.Overdamped),
     }
     numba.set_num_threads(threads)
     if threads > 1:

@@ -11,7 +11,8 @@ from numba import get_num_threads
 
 from ..models.arguments import Array
 from ..models.dynamics import Langevin
-from .kinetic_kernels import DRIFT, KICK, MEASURE, covariance_maps, sweep
+from .flights import covariance_maps
+from .kinetic_kernels import DRIFT, KICK, MEASURE, sweep
 from .motion import Diverged, Motion, relative_change
 
 

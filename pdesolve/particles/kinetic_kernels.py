@@ -1,20 +1,19 @@
-"""The compiled pass over underdamped particles, and the matrices that each ensemble needs for it."""
+"""The compiled pass over underdamped particles."""
 
 import numpy as np
 from numba import njit, prange
 
 from ..models.arguments import Array
-from ..models.preconditioners import covariance_drift
 from .blocks import add, count_tasks, forces, locate, measure
 from .noise import fill_normal, substream
-from .tape import Tape
+from .tape import Code, Tape
 
 DRIFT, KICK, MEASURE = 1, 2, 4  # the parts of a pass
 
 
 @njit(cache=True, parallel=True)
 def sweep(
-    state: Array, parts: int, maps: Array, weights: Array, key: np.uint64, step: int, code: Array, numbers: Array,
+    state: Array, parts: int, maps: Array, weights: Array, key: np.uint64, step: int, code: Code, numbers: Array,
     rows: int, gradient: Array, sums: Array, threaded: bool,
 ) -> None:  # fmt: skip
     """One pass, which does the chosen `parts` of
@@ -37,7 +36,7 @@ def sweep(
 
 @njit(cache=True, fastmath={"contract"})
 def _task(
-    task: int, state: Array, parts: int, maps: Array, weights: Array, key: np.uint64, step: int, code: Array,
+    task: int, state: Array, parts: int, maps: Array, weights: Array, key: np.uint64, step: int, code: Code,
     numbers: Array, rows: int, gradient: Array, sums: Array,
 ) -> None:  # fmt: skip
     d = len(state) // 2
@@ -64,28 +63,3 @@ def _task(
                     add(state, d + i, to, weights[1] * maps[r, 2 * d + i, j], state, j, to, maps[r, 3 * d, j], n)
     if parts & MEASURE:
         measure(state, first, count, block, at, n, sums)
-
-
-@njit(cache=True, error_model="numpy")
-def covariance_maps(mean: Array, cov: Array, dt: float, correction: float, maps: Array) -> None:
-    """M, L, K and c for L = Cov[X]^½, after a drift over `dt`. `correction` is θ/N, or 0 to leave K = 0.
-
-    In the eigenbasis of L, whose eigenvalues are s, K is diagonal: K_i = θ/N [Σ_j 1/(s_i + s_j) + 1/(2 s_i)].
-    """
-    d = maps.shape[2]
-    for r in range(len(maps)):
-        M, L = covariance_drift(mean[r], cov[r], dt)
-        for i in range(d):
-            maps[r, 3 * d, i] = mean[r, i]
-            for j in range(d):
-                maps[r, i, j], maps[r, d + i, j], maps[r, 2 * d + i, j] = M[i, j], L[i, j], 0.0
-                maps[r, 3 * d, i] += M[i, j] * mean[r, d + j]
-        if correction:
-            s, basis = np.linalg.eigh(L)
-            for k in range(d):
-                size = 0.5 / s[k]
-                for j in range(d):
-                    size += 1 / (s[k] + s[j])
-                for i in range(d):
-                    for j in range(d):
-                        maps[r, 2 * d + i, j] += correction * size * basis[i, k] * basis[j, k]

@@ -10,6 +10,7 @@ from ..models.dynamics import Dynamics
 from .blocks import BLOCK, RUNAWAY, combine
 from .tape import empty_tape, gradient_tape
 
+DIFFERENCE_STEP = 1e-4  # of `length`: truncation against round-off
 CHUNK = 2**14  # points in one call of a NumPy gradient: the call's overhead, against temporaries that leave the cache
 
 
@@ -71,9 +72,19 @@ class Motion:
             raise Diverged
 
     def _evaluate_gradient(self, position: Array) -> None:
+        """By NumPy. Plain central differences are far more accurate than a step is, so they do for a bare function."""
+        potential = self.model.potential
+        is_bare = potential.field.expression is None and potential.given_gradient is None
         for at in range(0, position.shape[1], CHUNK):
-            chunk = slice(at, at + CHUNK)
-            self.gradient[:, chunk] = self.model.potential.gradient(*position[: self.dim, chunk], scale=self.length)
+            x, gradient = position[: self.dim, at : at + CHUNK], self.gradient[:, at : at + CHUNK]
+            if not is_bare:
+                gradient[:] = potential.gradient(*x)
+                continue
+            for i, h in enumerate(DIFFERENCE_STEP * self.length):
+                above, below = (potential(*x[:i], x[i] + step, *x[i + 1 :]) for step in (h, -h))
+                with np.errstate(all="ignore"):
+                    np.subtract(above, below, out=gradient[i])
+                    gradient[i] *= 0.5 / h
 
 
 def check_points(model: Dynamics, state: Array, dim: int) -> None:

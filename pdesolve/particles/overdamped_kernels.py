@@ -9,14 +9,14 @@ from numpy import uint64
 from ..models.arguments import Array
 from .blocks import BLOCK, add, count_tasks, forces, locate, measure
 from .noise import fill_normal, substream
-from .tape import Tape
+from .tape import Code, Tape
 
 SHAKE, DRIFT, MEASURE = range(3)  # the kinds of a line in a plan
 
 
 @njit(cache=True, parallel=True)
 def sweep(
-    state: Array, stride: Array, plan: Array, maps: Array, constants: Array, key: np.uint64, code: Array,
+    state: Array, stride: Array, plan: Array, maps: Array, constants: Array, key: np.uint64, code: Code,
     numbers: Array, rows: int, gradient: Array, sums: Array, threaded: bool,
 ) -> None:  # fmt: skip
     """Do each line (kind, dt, a, b) of `plan` on each task, while that is in cache:
@@ -39,7 +39,7 @@ def sweep(
 
 @njit(cache=True, fastmath={"contract"})
 def _task(
-    task: int, state: Array, stride: Array, plan: Array, maps: Array, constants: Array, key: np.uint64, code: Array,
+    task: int, state: Array, stride: Array, plan: Array, maps: Array, constants: Array, key: np.uint64, code: Code,
     numbers: Array, rows: int, gradient: Array, sums: Array,
 ) -> None:  # fmt: skip
     d, whole = len(state), state.shape[1] // len(maps)

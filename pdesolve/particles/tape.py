@@ -19,11 +19,13 @@ FUNCTIONS = {
     **{"signum": SIGN, "absolute": ABS, "below": BELOW, "larger": LARGER},
 }
 
+Code = NDArray[np.int64]
+
 
 class Tape(NamedTuple):
     """Line k is `row[target] = operation(row[a], row[b]; p, q)`. Rows 0…d−1 hold x, and the next d receive ∇U."""
 
-    code: NDArray[np.int64]  # (operation, target, a, b)
+    code: Code  # (operation, target, a, b)
     numbers: Array  # (p, q)
     rows: int
 
@@ -109,7 +111,7 @@ def _assign_rows(program: list[tuple[int, int, int, float, float]], d: int) -> T
 
 
 @njit(cache=True, error_model="numpy")
-def run_tape(code: NDArray[np.int64], numbers: Array, rows: Array) -> None:
+def run_tape(code: Code, numbers: Array, rows: Array) -> None:
     n = rows.shape[1]
     for k in range(len(code)):
         operation, out, a, b = code[k, 0], rows[code[k, 1]], rows[code[k, 2]], rows[code[k, 3]]

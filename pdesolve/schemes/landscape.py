@@ -34,7 +34,7 @@ def survey(potential: Potential, temperature: float, axes: Sequence[Axis], half:
     for a, axis in enumerate(axes):
         n, outer = axis.cells, math.prod(shape[:a])
         places = np.concatenate([np.arange(-half, n + half), np.arange(n) + OFF_GRID])
-        lines = [*centres[:a], axis.low + axis.width * (places + 0.5), *centres[a + 1 :]]
+        lines: list = [*centres[:a], axis.low + axis.width * (places + 0.5), *centres[a + 1 :]]
         values = potential(*open_mesh(lines)).reshape(outer, len(places), -1)
         values = np.where(np.abs(values) < HIGHEST, values, np.nan)
         results = (array[a].reshape(outer, n, -1) for array in (slopes, hidden))

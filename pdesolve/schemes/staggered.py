@@ -31,7 +31,7 @@ def lagrange(nodes: Array, at: float) -> Array:
 @lru_cache
 def stencils(half: int) -> Array:
     """(3, half) weights of the places ½, 3/2, … cells above. Those below have the same, times the parity."""
-    offsets = np.arange(2 * half) - half + 0.5
+    offsets = np.arange(0.5 - half, half, dtype=float)
     mean = lagrange(offsets, 0.0)[half:]
     upwind = [(-1) ** k * math.comb(2 * half - 1, half - 1 - k) * abs(mean[-1]) for k in range(half)]
     return np.array([mean, mean / offsets[half:], upwind])

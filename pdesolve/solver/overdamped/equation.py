@@ -42,7 +42,8 @@ class Equation:
 
     def error(self, march: March, check: March) -> float:
         assert march.table is not None and check.table is not None
-        return l1_difference(march.table, check.table) / RUN_RATIO + march.errors.skipped
+        difference, errors = l1_difference(march.table, check.table), march.errors
+        return max(difference / RUN_RATIO, float(errors.standing.sum())) + errors.skipped
 
     def start_frame(self, recorder: Recorder) -> Frame:
         table, error = tabulate_start(self.problem, self.settings)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...models.arguments import Array
 from ...models.problem import Problem
@@ -48,7 +49,7 @@ class Verdict(NamedTuple):
     fading: Array  # the exponent by which older drift errors fall
     leaks: Array
     excess: Array  # by axis, the spatial error over that allowed
-    pressed: Array  # by face, whether it leaks too much
+    pressed: NDArray[np.bool_]  # by face, whether it leaks too much
 
     @property
     def fails(self) -> bool:

@@ -90,7 +90,7 @@ class March:
         grid = self.settings.grid or first_grid(self.problem, self.opening, self.allowed, order)
         while True:
             self.limits.admit(grid, origin)
-            table = Table(grid, place(self.problem, grid))
+            table = Table(grid, place(self.problem, grid, not (sharp_for or self.settings.grid)))
             if self.settings.grid:
                 if table.mass < 0.01:
                     mean = self.problem.mean[: self.dim]

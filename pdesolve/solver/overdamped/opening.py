@@ -6,6 +6,7 @@ only then: the waves that the grid cannot hold are those that would have died ou
 """
 
 import math
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +14,10 @@ import numpy as np
 from ...errors import AccuracyError
 from ...mesh.grid import Grid
 from ...mesh.memory import require
-from ...mesh.projection import WINDOW, deposit, transfer
+from ...mesh.projection import WINDOW, along, deposit, spread, transfer
 from ...mesh.table import Table, l1_difference
 from ...models.arguments import Array
-from ...models.laws import Law, Normal, conditional_deviations
+from ...models.laws import Box, Law, Normal, conditional_deviations
 from ...models.problem import Problem
 from ...models.starts import draw
 from ...schemes.roughness import cells_per_deviation
@@ -31,6 +32,7 @@ SHARP_BELOW = 0.2  # the start's finest feature over that at the end of the open
 OPENING_PHASE = 0.3  # of the fastest relaxation time: a longer opening has fewer cells, but distorts more
 OPENING_TRAVEL = 3.0  # deviations of the noise, or of the start, that the mass may drift in the opening
 SAMPLED_ABOVE = 1.5  # cells per deviation at which point values are as good as a projection
+JUMP_PANELS = {1: 8000, 2: 128, 3: 10}  # by dimension: more for a density that may jump inside its box
 JUMP_CELLS = {1: 512, 2: 32, 3: 12}  # by dimension: where the table of a start with jumps begins
 
 
@@ -65,11 +67,11 @@ def plan_opening(problem: Problem) -> Opening:
             "the start has a jump, and at temperature 0 it stays one, which no affordable grid resolves in L1: "
             "give a smooth start, or a positive temperature"
         )
-    sharp, spread = (first < SHARP_BELOW * last).any(axis=1, keepdims=True), np.sqrt(span * np.diag(diffusion))
+    sharp, noise = (first < SHARP_BELOW * last).any(axis=1, keepdims=True), np.sqrt(span * np.diag(diffusion))
     detail = np.where(sharp, last, first).min(axis=0)
     if sharp.any():
-        return Opening(span, span, detail, spread, travel)
-    return Opening(span / (1 + (spread / detail).max() ** 2), 0.0, detail, 0 * spread, 0 * travel)
+        return Opening(span, span, detail, noise, travel)
+    return Opening(span / (1 + (noise / detail).max() ** 2), 0.0, detail, 0 * noise, 0 * travel)
 
 
 def _steady_span(problem: Problem, L: Array) -> tuple[float, Array]:
@@ -106,18 +108,39 @@ def first_grid(problem: Problem, opening: Opening, allowed: Allowance, order: in
     return regrid.covering(hull([ringing, reached]), widths)
 
 
-def place(problem: Problem, grid: Grid, project: bool = True) -> Array:
+def place(problem: Problem, grid: Grid, is_resolved: bool = False) -> Array:
     """The start's centre values, which ring below zero where they are projected."""
-    values, none = np.zeros(grid.shape), np.zeros(problem.dim)
+    values = np.zeros(grid.shape)
     for weight, law in position_laws(problem):
         share = weight / (law.mass if isinstance(law, Table) else 1.0)
-        if project and isinstance(law, Table) and law.detail.all():
-            values += share * transfer(law.values, law.grid.axes, grid.axes)[0]
-        elif not project or (law.detail >= SAMPLED_ABOVE * grid.widths).all():
+        if is_resolved or (law.detail >= SAMPLED_ABOVE * grid.widths).all():
             values += share * law.on_mesh(grid.centres)
+        elif isinstance(law, Table) and law.detail.all():
+            values += share * transfer(law.values, law.grid.axes, grid.axes)[0]
+        elif not isinstance(law, Normal):
+            values += weight * _projected(law, grid)
+        elif np.count_nonzero(law.cov) == np.count_nonzero(law.deviation):  # independent axes
+            values += weight * deposit(grid.axes, law.mean[None], np.ones(1), law.deviation, 0 * law.mean)
         else:
-            values += weight * deposit(grid.axes, *law.atoms(grid.widths), none, none)
+            values += weight * deposit(grid.axes, *law.atoms(grid.widths), 0 * law.mean, 0 * law.mean)
     return values
+
+
+def _projected(law: Law, grid: Grid) -> Array:
+    """By Gauss's rule on the law's box, one axis at a time.
+
+    The panels change with the grid, so that two runs disagree where a jump inside the box is poorly integrated.
+    """
+    box = Box(law.support(1e-14))
+    extra = 0 if isinstance(law, Box) else JUMP_PANELS[len(box.size)]
+    nodes, weights = box.panels(np.ceil(box.size / grid.widths / 2) + extra, 10)
+    require(3 * math.prod(map(len, nodes)), "projecting the start", "ask for a later first output")
+    masses = law.on_mesh(nodes) * reduce(np.multiply.outer, weights)
+    masses /= masses.sum() * grid.cell_volume
+    for a, (axis, line) in enumerate(zip(grid.axes, nodes, strict=True)):
+        band = spread(axis, line)
+        masses = along(band.matrix(band.cells, axis.cells).T, masses, a)
+    return masses
 
 
 def tabulate_start(problem: Problem, settings: Settings) -> tuple[Table, float]:
@@ -131,7 +154,7 @@ def tabulate_start(problem: Problem, settings: Settings) -> tuple[Table, float]:
     while True:
         grid = regrid.covering(bounds, widths)
         require(3 * grid.size, "the start as an output", "leave its time out of times, or loosen tol")
-        table = Table(grid, place(problem, grid, project=False))
+        table = Table(grid, place(problem, grid, is_resolved=True))
         if previous is not None and (error := l1_difference(table, previous, previous.mass)) <= settings.tol:
             return Table(grid, table.values / table.mass), error
         previous, widths = table, widths / np.where(detail > 0, 1.2, 1.9)

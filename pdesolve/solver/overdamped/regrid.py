@@ -1,6 +1,7 @@
 """The next grid, from what the last one showed."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...mesh.grid import Axis, Grid
 from ...mesh.table import Table
@@ -39,7 +40,7 @@ def extent(grid: Grid, density: Array, least: Array) -> Array:
     return bounds
 
 
-def next_grid(grid: Grid, was: Array, now: Array, pressed: Array, factors: Array, rough: Array) -> Grid:
+def next_grid(grid: Grid, was: Array, now: Array, pressed: NDArray, factors: Array, rough: NDArray) -> Grid:
     """A grid for mass whose extent went from `was` to `now`, after the faces `pressed` and the axes `rough` failed."""
     d, lengths = len(now), np.diff(now)
     advance = np.maximum(OUTWARD * (now - was), 0) / lengths
@@ -50,7 +51,7 @@ def next_grid(grid: Grid, was: Array, now: Array, pressed: Array, factors: Array
     return covering(bounds, grid.widths * np.where(rough, np.minimum(factors, 1) * HEADROOM[d], factors))
 
 
-def widened(grid: Grid, faces: Array) -> Grid:
+def widened(grid: Grid, faces: NDArray) -> Grid:
     """The grid with its `faces` moved out by whole cells."""
     added = np.ceil(faces * MARGIN[len(faces)] * np.array(grid.shape)[:, None])
     return covering(grid.bounds + OUTWARD * added * grid.widths[:, None], grid.widths)
