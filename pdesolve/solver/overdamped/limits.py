@@ -77,7 +77,8 @@ class Limits:
             )
         return AccuracyError(
             f"the density has features too fine for its extent, or too many time scales: {state}a smooth potential, "
-            f"a tol above {self.settings.tol:g}, a start nearer to equilibrium, axes along its narrow directions, or simulate"
+            f"a tol above {self.settings.tol:g}, a start nearer to equilibrium, axes along its narrow directions, or "
+            "simulate"
         )
 
 
