@@ -93,7 +93,7 @@ def test_an_ensemble_that_collapses_goes_on():
 
 def test_an_ensemble_whose_resting_place_cannot_be_found_says_that_it_collapsed():
     with pytest.raises(ps.AccuracyError, match="ensemble collapses: .*L goes to 0"):
-        ps.solve(fluid("x^2/2", friction=0, preconditioner="covariance"), ps.Gaussian(1, 1), 5e3, tol=0.03)
+        ps.solve(fluid("x^2/2", friction=0, preconditioner="covariance"), ps.Gaussian(1, 1), 1e4, tol=0.01)
 
 
 @pytest.mark.parametrize("temperature", [1, 0.1])

@@ -1,5 +1,7 @@
 """What a run may use: memory, and work on a shock or on mass that runs away."""
 
+from functools import cached_property
+
 import numpy as np
 
 from ...errors import AccuracyError, InfeasibleError
@@ -43,8 +45,8 @@ class Limits:
         problem, settings = self.problem, self.settings
         self.effort.work += run.stages * grid.size
         left, dt = problem.times[-1] - now, run.elapsed / max(run.steps, 1)
-        is_fine = settings.grid is None and (is_sharp or grid.size > STRAINED_CELLS[problem.dim])
-        if not (is_fine or (dt < STRAINED_STEP * left and dt < 0.5 * (settings.dt or np.inf))):
+        is_hard = settings.grid is None and (is_sharp or grid.size > STRAINED_CELLS[problem.dim] or self._runaway(grid))
+        if not (is_hard or (dt < STRAINED_STEP * left and dt < 0.5 * (settings.dt or np.inf))):
             return
         work = run.stages * (grid.size * problem.dim + STAGE_OVERHEAD) + SEGMENT_OVERHEAD
         self.effort.strained += work
@@ -52,6 +54,15 @@ class Limits:
         ahead = work * min(left, (now - problem.start.time) / 2) / run.elapsed if run.steps > 1 else 0.0
         if self.effort.strained + ahead > STRAINED_WORK * settings.patience:
             raise AccuracyError(self.diagnosis(grid, now, dt))
+
+    @cached_property
+    def _confines(self) -> bool:
+        return confines(Overdamped(self.problem.model.potential), self.problem.dim)
+
+    def _runaway(self, grid: Grid) -> str | None:
+        """The axis along which the box has grown far, if the potential will never stop it."""
+        growth = np.diff(grid.bounds)[:, 0] / (12 * np.sqrt(np.diag(self.problem.cov)[: self.problem.dim]))
+        return self.problem.axes[growth.argmax()] if growth.max() > RUNAWAY_GROWTH and not self._confines else None
 
     def refuse_collapse(self, cov: Array, now: float, error: float) -> None:
         """Raise if an ensemble whose runs do not agree has shrunk to nearly nothing in some direction."""
@@ -65,13 +76,12 @@ class Limits:
             )
 
     def diagnosis(self, grid: Grid, now: float, dt: float) -> str:
-        model, d, settings = self.problem.model, self.problem.dim, self.settings
+        model, settings = self.problem.model, self.settings
         state = f"at t = {now:.4g} it needs {_cells(grid)} cells and steps of {dt:.2g}"
         tol = settings.tol * (1 if settings.has_tol else SHOCK_ALLOWANCE)
-        growth = np.diff(grid.bounds)[:, 0] / (12 * np.sqrt(np.diag(self.problem.cov)[:d]))
-        if growth.max() > RUNAWAY_GROWTH and not confines(Overdamped(model.potential), d):
+        if axis := self._runaway(grid):
             return (
-                f"the solution blows up: mass runs off along x{growth.argmax() + 1}, because the potential "
+                f"the solution blows up: mass runs off along {axis}, because the potential "
                 f"{model.potential} does not confine it, and {state}. What would work: times up to {now:.3g}, or a "
                 "potential that rises in every direction"
             )
