@@ -25,7 +25,9 @@ JOB = 2**16  # particles in one task: more pay less overhead, and fewer spread o
 FEWEST_REPLICAS = 8  # for their scatter to mean something
 LIMIT_TOL = {1: 1e-6, 2: 1e-4, 3: 1e-2}  # by dimension; an average is far more accurate than the density
 LARGE_ENSEMBLES = 32  # that share the particles of the largest size in the study of the step, to leave no 1/N bias
-LADDER = 16 / 2 ** (np.arange(5) / 2)  # steps in that study, over the one whose bias is below the noise
+LEAST_PARTICLES = 2**17  # in that study: with fewer, only steps too long to show the order stand out
+GROSS_BIAS = 0.12  # of the observable's deviation: a default step that errs by more says nothing of the order
+LADDER = 16 / 2 ** (np.arange(6) / 2.5)  # steps in that study, over the one whose bias is below the noise
 
 
 @dataclass(frozen=True)
@@ -80,19 +82,24 @@ def particle_limit(
 
     moving, most = replace(template.problem, times=problem.times), int(max(sizes * counts))
     trial = draw_state(moving, SMALLEST_SAMPLE, 1, np.random.default_rng(0))
-    pace = default_pace(moving.model, trial, start.time, moving.times)
-    pace *= min(SMALLEST_SAMPLE / most, 1) ** (0.5 / PARTICLE_ORDER)
-    base = Job(moving, field, 0, 0, bool(correction), dt, None if dt else pace, seeds)
+    trial_pace = default_pace(moving.model, trial, start.time, moving.times)
+
+    def pace(particles: int) -> float:
+        return trial_pace * min(SMALLEST_SAMPLE / particles, 1) ** (0.5 / PARTICLE_ORDER)
+
+    base = Job(moving, field, 0, 0, bool(correction), dt, None if dt else pace(most), seeds)
     by_size = _measure([replace(base, n=n, replicas=r) for n, r in zip(sizes, counts, strict=True)], executor)
 
+    most, largest_bias = max(most, LEAST_PARTICLES), math.inf
     if steps is None:
-        fine = run(moving, trial[..., :1024].copy(), np.random.default_rng(0), pace=pace).steps
+        fine = run(moving, trial[..., :1024].copy(), np.random.default_rng(0), pace=pace(most)).steps
         steps = list(span / (LADDER[0] / LADDER * max(fine / LADDER[0], 1)).round())
+        largest_bias = GROSS_BIAS * by_size[-1][2] * math.sqrt(sizes[-1])
     steps = list(span / np.unique(np.ceil(span / np.atleast_1d(steps) * (1 - 1e-12))))
-    large = replace(base, n=max(most // LARGE_ENSEMBLES, 1024), replicas=LARGE_ENSEMBLES, pace=None, may_diverge=True)
+    large = replace(base, n=most // LARGE_ENSEMBLES, replicas=LARGE_ENSEMBLES, pace=None, may_diverge=True)
     by_step = _measure([replace(large, dt=step) for step in steps], executor)
-    stable = [(step, *row) for step, row in zip(steps, by_step, strict=True) if np.isfinite(row).all()]
-    step_rows = np.reshape(stable, (-1, 6)).T
+    sound = [(step, *row) for step, row in zip(steps, by_step, strict=True) if abs(row[0] - limit) < largest_bias]
+    step_rows = np.reshape(sound, (-1, 6)).T
 
     mean, noise, deviation, deviation_noise, taken = np.transpose(by_size)
     return ParticleLimit(

@@ -181,6 +181,8 @@ class ParticleLimit(Study):
     def notes(self) -> list[str]:
         """What the reader should know before trusting the rates."""
         bias, step, notes = self.fits["bias"], self.fits["step"], []
+        if not self.fluctuation.all():
+            return ["The observable is the same in every replica, so it shows no rate: choose another."]
         if not bias.is_seen:
             cause = " The correction removes it at equilibrium." * self.correction
             notes.append(
