@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..mesh.grid import Axis
+from ..mesh.projection import spread
 from ..models.arguments import Array
 from ..models.laws import open_mesh
 from ..models.potential import Potential
@@ -47,3 +48,16 @@ def slopes(potential: Potential, axes: Sequence[Axis]) -> Slopes:
     undefined = ~np.isfinite(gradient).all(axis=0)
     gradient[:, undefined], defect[~np.isfinite(defect)] = 0, 0
     return Slopes(gradient, defect, np.array(kinks) & ~undefined, undefined)
+
+
+def interpolated_slopes(potential: Potential, axes: Sequence[Axis], back: float) -> Array:
+    """The gradient at the centres, as each axis would know it from samples `back` cells before them, 0 < back < 1."""
+    lines, widths = [axis.centres for axis in axes], np.array([axis.width for axis in axes])
+    (first,), (weights,) = spread(Axis(-0.5, 0.5, 1), np.array([back]))
+    rows = []
+    for i, axis in enumerate(axes):
+        padded = lines[i][0] + axis.width * (np.arange(axis.cells + len(weights) - 1) + first - back)
+        samples = potential.gradient(*open_mesh([*lines[:i], padded, *lines[i + 1 :]]), scale=8 * widths)[i]
+        samples = np.where(np.abs(samples) < 1e100, samples, 0)
+        rows.append((np.lib.stride_tricks.sliding_window_view(samples, len(weights), i) @ weights).ravel())
+    return np.array(rows)

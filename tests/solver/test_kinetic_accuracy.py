@@ -114,6 +114,21 @@ def test_hard_potentials_against_fourier(potential, slope, friction, position, v
     assert reference.error_of(found, reference.solve(reference.gaussian(*start, 1), time, 40)) <= 3e-4
 
 
+@pytest.mark.parametrize("tol", [1e-2, 1e-3])
+@pytest.mark.parametrize(
+    ("potential", "slope"),
+    [
+        ("x^2/2 + 0.9*exp(-10*x^2)", lambda x: x - 18 * x * np.exp(-10 * x * x)),
+        ("x^2/2 + 0.15*cos(8*x)", lambda x: x - 1.2 * np.sin(8 * x)),
+        ("sqrt(1 + 8*x^2)", lambda x: 8 * x / np.sqrt(1 + 8 * x * x)),
+    ],
+)
+def test_a_potential_finer_than_the_start_is_not_stepped_over(potential, slope, tol):
+    reference = Fourier(slope, (-7, 7, 256), (-7, 7, 64), friction=2)
+    found = ps.solve(ps.Langevin(potential, friction=2), ps.Gaussian(0, 0.8), 0.4, tol=tol).at(0.4)
+    assert reference.error_of(found, reference.solve(reference.gaussian(0, 0.8, 1), 0.4, 8)) <= 3 * tol
+
+
 @pytest.mark.parametrize(
     "start",
     [ps.Gaussian(1, 0), ps.Gaussian(1, 0.3, velocity="-x", velocity_cov=0), ps.Gaussian(1, 0, velocity_cov=0)],

@@ -11,7 +11,7 @@ from ...mesh.table import Table
 from ...models.arguments import Array
 from ...models.laws import tensor_rule
 from ...schemes.extrapolation import Segment
-from ...schemes.forces import slopes
+from ...schemes.forces import interpolated_slopes, slopes
 from ..forecast import LinearForce, fit_force
 
 LINEAR_BELOW = 0.01  # the share of the force's variance that a linear fit may miss, for it to forecast
@@ -19,14 +19,17 @@ OFF_GRID = 0.309  # cells by which the potential is probed aside, since a kink o
 KINK_ERROR = 0.25  # L1, per unit of (mass in the cell) × h × (jump of the slope) / Var v, as measured on |x|
 KINK_CELLS_PER_STEP = 1.3  # at the speed of the mass on a kink, so that its error does not add up from step to step
 STIFF_PHASE = 1.2  # radians of the stiffest oscillation in a step; at 2 the splitting is unstable
+ALIASING = 0.4  # the energy that is missed, per unit of h × (error of the interpolated slope)
 MOST_KINKED = 0.15  # of the cells; with more the potential is not kinked, only unresolved
 
 
 class Findings(NamedTuple):
-    roughness: Array  # by step and axis, with what the grid misses of the potential
+    roughness: Array  # by step and axis
+    missed: Array  # by axis with no kink: the L1 error from features of the potential that are finer than the cells
     kinked: NDArray[np.bool_]  # by axis: whether mass lies on a kink
     kink_error: Array  # by axis: the L1 error that kinks leave, which falls as h²
     force: LinearForce | None  # if the force is nearly linear
+    curved: bool  # whether it is not exactly so
     longest_step: float  # that the force allows
 
 
@@ -46,7 +49,9 @@ def inspect(segment: Segment, start: Table, budget: float) -> Findings:
     # Missing an energy ΔU changes the density by the factor ΔU over the velocities' variance.
     variance = max(np.diag(start.cov)[d:].min(), model.relaxation(segment.span)[2] ** 2)
     kinks = found.kinked & (found.kinked.mean(axis=1, keepdims=True) < MOST_KINKED)
-    roughness[:, :d] += (found.defect * masses * ~kinks).sum(axis=1) / variance
+    before = np.abs(start.values.reshape(len(points), -1).sum(axis=1)) * grid.cell_volume
+    unseen = np.abs(interpolated_slopes(model.potential, probe.position, OFF_GRID) - found.gradient)
+    missed = np.append(ALIASING * grid.widths[:d] * (unseen @ np.maximum(before, masses)) / variance, np.zeros(d))
 
     L = model.preconditioner(start.mean[:d], start.cov[:d, :d])
     bends = np.abs([np.gradient(g.reshape(shape), axis=i).ravel() for i, g in enumerate(found.gradient)])
@@ -59,14 +64,23 @@ def inspect(segment: Segment, start: Table, budget: float) -> Findings:
         for i, cells in enumerate(kinks):
             blocks, h = values.reshape(len(points), -1)[cells] * grid.cell_volume, grid.widths[i]
             held = np.abs(blocks.sum(axis=1))
-            kink_error[i] = max(kink_error[i], KINK_ERROR * 2 * h * held @ bends[i, cells] / variance)
+            energies = np.maximum(KINK_ERROR * 2 * h * bends[i, cells], 2 * found.defect[i, cells])
+            kink_error[i] = max(kink_error[i], held @ energies / variance)
             if held.sum() > budget:
                 velocities = tensor_rule(grid.centres[d:], grid.centres[d:])[0] @ L[i]
                 speed = math.sqrt(abs(blocks.sum(axis=0) @ velocities**2) / held.sum())
                 kinked[i], longest_step = True, min(longest_step, KINK_CELLS_PER_STEP * h / speed)
 
     force, misfit = fit_force(points, masses + 1e-6 * masses.max() + 1e-300, found.gradient.T)
-    return Findings(roughness, kinked, kink_error, force if misfit < LINEAR_BELOW else None, longest_step)
+    return Findings(
+        roughness,
+        missed * ~kinked,
+        kinked,
+        kink_error,
+        force if misfit < LINEAR_BELOW else None,
+        misfit > 1e-12,
+        longest_step,
+    )
 
 
 def _beside(marked: NDArray[np.bool_], shape: tuple[int, ...]) -> NDArray[np.bool_]:

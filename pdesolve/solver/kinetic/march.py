@@ -34,10 +34,11 @@ FIRST_STEP = 0.6  # time scales, at tol = 1e-4
 SPACE_OVERBOOKING, LEAK_OVERBOOKING = 4.0, 3.0
 NEGLIGIBLE = 0.1  # of the budget: the mass of the cells that a pass may leave in place
 
+CURVED_ROUGHNESS = 0.025  # of tol, at most: a force that is not linear makes waves too short for the grid to show
 KINK_SHARE = 0.35  # of tol, for the error across kinks, which does not add up from step to step
 KINK_ROUGHNESS, KINK_ROUGHNESS_ELSEWHERE = 2.0, 0.1  # of tol: on an axis with a kink, and on those that it roughens
 
-PLAIN_STATE = ("time", "dt", "outflow", "segments", "sharp_for", "amplified", "exposure", "kinked", "widest")
+PLAIN_STATE = ("time", "dt", "outflow", "segments", "sharp_for", "amplified", "exposure", "kinked", "widest", "curved")
 
 
 class March:
@@ -54,6 +55,7 @@ class March:
         self.outflow, self.segments = 0.0, 0
         self.errors = Errors(0.0, np.zeros(self.axes), np.zeros((self.axes, 2)))
         self.amplified = 0.0  # an error in an ensemble's moments changes L, and grows with all the motion after it
+        self.curved = False  # whether the force has proved not to be linear
         self._open(math.inf)
         self.exposure = np.full(self.axes, sweep_error(settings.order + 1))
         self.kinked, self.widest = np.zeros(self.axes, bool), np.full(self.axes, np.inf)  # cells across a kink
@@ -156,9 +158,10 @@ class March:
             return 4 * self.exposure
         # Extrapolation counts each step's error four times, and noise wipes out most of it.
         width = self.forecast.details[0, self.problem.dim :].max() / 2.5
-        return (
-            self.exposure * steps * max(4 / (1 + self.model.friction * self.model.temperature * span / width**2), 0.7)
-        )
+        weights = self.exposure * steps
+        weights *= max(4 / (1 + self.model.friction * self.model.temperature * span / width**2), 0.7)
+        is_position = np.arange(self.axes) < self.problem.dim
+        return np.maximum(weights, self.curved * is_position * aim / (CURVED_ROUGHNESS * self.tol))
 
     def _resolution(self, level: Array) -> Array:
         """Cells per deviation at a level of roughness."""
@@ -173,7 +176,7 @@ class March:
         start, lost = self._start_on(grid)
         segment = self._scout(start, span, steps, follow, budget, on_time)
         found = inspect(segment, start, budget.total)
-        self.kinked |= found.kinked
+        self.kinked, self.curved = self.kinked | found.kinked, self.curved or found.curved
         if self.kinked.any() and not fixed and not self._resolves_kinks(grid, span, found, planner):
             return False
         if self.kinked.any() and not segment.scheme.kinked:  # the force was not averaged
@@ -182,8 +185,9 @@ class March:
 
         if not opening:
             self.exposure = np.maximum(segment.scout.exposure, 1e-4)
-        level = found.roughness[-1] if opening else found.roughness.mean(axis=0)
         weights = self._weights(span, steps, aim)
+        levels = (found.roughness[[-1, -1]] if opening else found.roughness) + found.missed / weights
+        level = levels.mean(axis=0)
         space, leaks = weights * level, np.abs(segment.scout.leaks) + abs(lost) / (4 * self.axes)
         is_coarse = not fixed and space.sum() > budget.space
         is_small = not fixed and leaks.sum() > budget.leaks
@@ -220,7 +224,7 @@ class March:
         if self.interacting:
             self.amplified += self.errors.in_moments * moment_change(start, result)
         if not fixed:
-            details = grid.widths * self._resolution(found.roughness[[-1, -1]] if opening else found.roughness)
+            details = grid.widths * self._resolution(levels)
             leak = self._face_leak(self._shared(min(self._budget(span).total, 0.1 * self.tol)))
             self.forecast = foresee(self.forecast, start, result, segment, found, details, leak, self.dt)
         self.table, self.segments = result, self.segments + 1
