@@ -45,6 +45,7 @@ class OverdampedOperator:
         self.slopes = self.landscape.slopes
         self.undefined = np.flatnonzero(np.isnan(self.landscape.energies))  # flat indices, like `slowed`
         self.slowed = self.undefined[:0]
+        self._blunted: Array | None = None
         self.layouts = staggered.layouts(self.shape, self.half)
         self._low = np.array([axis.low for axis in axes])
         self._work = np.zeros((2 + 2 * len(axes), staggered.padded_size(self.layouts)))
@@ -53,11 +54,23 @@ class OverdampedOperator:
         self.crossings = np.tensordot(np.diag(self.mobility) / self.widths, np.abs(self.pulls), 1)  # cells per time
 
     def limit_speed(self, fastest: float) -> None:
-        """Before any use, slow the drift to `fastest` cells per unit of time, so that empty corners set no step."""
+        """Before any use, slow the drift to `fastest` cells per unit of time, so that empty corners set no step.
+
+        The drift there also goes over to first-order upwinding. A valley that is narrower than a cell would ring
+        otherwise, and the negative lobes on its walls make the flow along it unstable.
+        """
         self.slowed = np.flatnonzero(self.crossings > fastest)
         if len(self.slowed):
             scale = fastest / np.maximum(self.crossings, fastest)
             self.slopes, self.pulls, self.crossings = self.slopes * scale, self.pulls * scale, self.crossings * scale
+            self._blunted = np.minimum(2 * (1 - scale), 1)
+
+    def _fields(self, a: int, order: int) -> list[Array]:
+        """b and ν on one axis, and then any parts of them that take the stencils of two points."""
+        slope, upwinding, part = self.slopes[a], self._upwinding(a, order), self._blunted
+        if part is None or order <= 2:
+            return [slope, upwinding]
+        return [(1 - part) * slope, (1 - part) * upwinding, part * slope, part * np.abs(self.pulls[a])]
 
     def _upwinding(self, a: int, order: int) -> Array:
         pull, diffusion = np.abs(self.pulls[a]), 2 * self.temperature / self.widths[a]
@@ -70,10 +83,10 @@ class OverdampedOperator:
 
     @cached_property
     def _arguments(self) -> tuple:
-        fields = np.zeros((len(self.axes), 2, self._work.shape[1]))
-        for a, layout in enumerate(self.layouts):
-            staggered.pad(self.slopes[a].ravel(), layout, fields[a, 0])
-            staggered.pad(self._upwinding(a, self.order).ravel(), layout, fields[a, 1])
+        rows = [self._fields(a, self.order) for a in range(len(self.axes))]
+        fields = np.zeros((len(rows), len(rows[0]), self._work.shape[1]))
+        for a, row in np.ndindex(fields.shape[:2]):
+            staggered.pad(rows[a][row].ravel(), self.layouts[a], fields[a, row])
         return self.temperature, self.widths, self.layouts, staggered.stencils(self.half), fields, self._work
 
     def apply(self, values: Array, mobility: Array | None = None) -> Array:
@@ -92,18 +105,20 @@ class OverdampedOperator:
     def matrix(self, mobility: Array | None = None, order: int | None = None) -> sparse.csr_array:
         """`apply` on flat arrays, or its like of a lower `order`. A full M fills (2·order)² entries of a row."""
         M, order = self.mobility if mobility is None else mobility, order or self.order
-        axes, terms = range(len(self.axes)), []
-        stencils = [[_along(self.shape, a, (order + 1) // 2, kind) for kind in (MEAN, SLOPE, UPWIND)] for a in axes]
-        g = [
-            mean * self.slopes[a].reshape(-1, 1) + self.temperature / self.widths[a] * slope
-            for a, (mean, slope, _) in enumerate(stencils)
-        ]
-        for a, (mean, slope, upwind) in enumerate(stencils):
-            flux = M[a, a] * (g[a] + upwind * self._upwinding(a, order).reshape(-1, 1))
+        axes, half, terms = range(len(self.axes)), (order + 1) // 2, []
+        means, slopes = ([_along(self.shape, a, half, kind) for a in axes] for kind in (MEAN, SLOPE))
+        g, damping = [], []
+        for a in axes:
+            fields = zip(self._fields(a, order), (half, half, 1, 1), (MEAN, UPWIND) * 2, strict=False)
+            parts = [_along(self.shape, a, reach, kind) * field.reshape(-1, 1) for field, reach, kind in fields]
+            g.append(sum(parts[::2], self.temperature / self.widths[a] * slopes[a]))
+            damping.append(sum(parts[3:], parts[1]))
+        for a in axes:
+            flux = M[a, a] * (g[a] + damping[a])
             for c in axes:
                 if c != a and M[a, c]:
-                    flux = flux + M[a, c] * (mean @ (stencils[c][MEAN].T @ g[c]))
-            terms.append(slope.T @ flux / -self.widths[a])
+                    flux = flux + M[a, c] * (means[a] @ (means[c].T @ g[c]))
+            terms.append(slopes[a].T @ flux / -self.widths[a])
         return sparse.csr_array(sum(terms[1:], terms[0]))
 
     def rates(self, mobility: Array | None = None) -> tuple[float, float]:
@@ -159,7 +174,7 @@ def _along(shape: tuple[int, ...], a: int, half: int, kind: int) -> sparse.csr_a
 def _largest_symbols(half: int) -> tuple[float, float]:
     """The largest sizes of (hD)², and of hD on an upwind value, over the wavenumbers."""
     phases = np.outer(np.linspace(0, np.pi, 65), np.arange(half) + 0.5)
-    mean, slope, upwind = 2 * staggered.stencils(half)
+    mean, slope, upwind = 2 * staggered.stencils(half)[:3]
     derivative = np.sin(phases) @ slope
     upwinded = np.hypot(np.cos(phases) @ mean, np.sin(phases) @ upwind / 2)
     return float(derivative.max() ** 2), float((derivative * upwinded).max())

@@ -16,8 +16,8 @@ from scipy import sparse
 from ..models.arguments import Array
 from .simd import LANES, load, splat, store
 
-MEAN, SLOPE, UPWIND = range(3)  # the stencils I, hD and W
-PARITY = (1.0, -1.0, -1.0)  # of each, about its middle
+MEAN, SLOPE, UPWIND, NEAR_MEAN, NEAR_UPWIND = range(5)  # the stencils I, hD and W, and I and W of two points
+PARITY = (1.0, -1.0, -1.0, 1.0, -1.0)  # of each, about its middle
 RUN = 4 * LANES  # places summed at a time, and the slack that a padded array has at its end
 
 Indices = NDArray[np.int64]
@@ -30,11 +30,12 @@ def lagrange(nodes: Array, at: float) -> Array:
 
 @lru_cache
 def stencils(half: int) -> Array:
-    """(3, half) weights of the places ½, 3/2, … cells above. Those below have the same, times the parity."""
+    """(5, half) weights of the places ½, 3/2, … cells above. Those below have the same, times the parity."""
     offsets = np.arange(0.5 - half, half, dtype=float)
     mean = lagrange(offsets, 0.0)[half:]
     upwind = [(-1) ** k * math.comb(2 * half - 1, half - 1 - k) * abs(mean[-1]) for k in range(half)]
-    return np.array([mean, mean / offsets[half:], upwind])
+    near = np.eye(half)[0] / 2
+    return np.array([mean, mean / offsets[half:], upwind, near, near])
 
 
 def stencil_matrix(cells: int, half: int, kind: int) -> sparse.csr_array:
@@ -129,9 +130,10 @@ def _multiply(factor: Array, source: Array, out: Array) -> None:
 def _face_fluxes(
     rho: Array, layout: Indices, weights: Array, fields: Array, diffusion: float, mobility: float, g: Array, flux: Array
 ) -> None:  # fmt: skip
-    """g ← b Iρ + diffusion · hDρ and flux ← mobility (g + ν Wρ). The three stencils share their loads."""
+    """g ← b Iρ + diffusion · hDρ and flux ← mobility (g + ν Wρ). The stencils share their loads."""
     outer, n, inner, r = layout
     b, nu, warmth, size = fields[0], fields[1], splat(diffusion), splat(mobility)
+    length = fields.shape[1]
     for at in range(r * inner, (outer * (n + 2 * r) - r) * inner, LANES):
         mean = slope = upwind = splat(0.0)
         for k in range(r):
@@ -140,9 +142,13 @@ def _face_fluxes(
             mean += splat(weights[MEAN, k]) * (above + below)
             slope += splat(weights[SLOPE, k]) * rise
             upwind += splat(weights[UPWIND, k]) * rise
-        total = load(b, at) * mean + warmth * slope
+        total, damping = load(b, at) * mean + warmth * slope, load(nu, at) * upwind
+        if len(fields) > 2:
+            above, below = splat(0.5) * load(rho, at + inner), splat(0.5) * load(rho, at)
+            total += load(fields, 2 * length + at) * (above + below)
+            damping += load(fields, 3 * length + at) * (above - below)
         store(g, at, total)
-        store(flux, at, size * (total + load(nu, at) * upwind))
+        store(flux, at, size * (total + damping))
 
 
 @njit(cache=True)
@@ -180,7 +186,8 @@ def flux_divergence(
 ) -> None:  # fmt: skip
     """out ← −Σ_a D_aᵀ (M_aa (g_a + ν_a W_a ρ) + I_a Σ_(c ≠ a) M_ac I_cᵀ g_c), where g_a = b_a I_a ρ + θ D_a ρ.
 
-    `fields[a]` holds b_a and ν_a, padded, and `work` is 2 + 2d padded arrays.
+    `fields[a]` holds b_a and ν_a, padded, and may go on with parts of them that take the stencils of two points.
+    `work` is 2 + 2d padded arrays.
     """
     d = len(M)
     fluxes, centred, mixes = work[2 : 2 + d], work[2 + d :], np.count_nonzero(M) > d
@@ -213,12 +220,14 @@ def transposed(
     out.fill(0)
     for a in range(d):
         layout, slope = layouts[a], slopes[a]
-        _multiply(fields[a, 1], slope, work[1])
-        _gather(work[1], layout, weights, UPWIND, 1.0, work[0], out)
+        for row in range(1, fields.shape[1], 2):
+            _multiply(fields[a, row], slope, work[1])
+            _gather(work[1], layout, weights, UPWIND if row == 1 else NEAR_UPWIND, 1.0, work[0], out)
         if mixes:
             _add_across(a, M, centred, layout, weights, work, slope)
-        _multiply(fields[a, 0], slope, work[1])
-        _gather(work[1], layout, weights, MEAN, -1.0, work[0], out)
+        for row in range(0, fields.shape[1], 2):
+            _multiply(fields[a, row], slope, work[1])
+            _gather(work[1], layout, weights, MEAN if row == 0 else NEAR_MEAN, -1.0, work[0], out)
         _gather(slope, layout, weights, SLOPE, theta / h[a], work[0], out)
 
 

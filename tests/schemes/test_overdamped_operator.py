@@ -17,6 +17,8 @@ def test_action_transpose_and_matrix_agree_and_conserve_mass(shape, order, seed)
     rng, d = np.random.default_rng(seed), len(shape)
     L, other = np.eye(d) + rng.uniform(-0.4, 0.4, (2, d, d))
     operator = OverdampedOperator(POTENTIALS[d - 1], 0.7, [Axis(-2, 3, n) for n in shape], L @ L.T, order)
+    if seed % 2:
+        operator.limit_speed(np.median(operator.crossings))
     values, M = rng.normal(size=operator.size), other @ other.T
     matrix, change = operator.matrix(M), operator.apply(values, M)
     round_off = 1e-13 * np.abs(change).sum()

@@ -98,6 +98,18 @@ def test_a_well_that_cannot_be_reached_in_time_stays_empty():
     assert ps.solve(model, ps.Gaussian(1, 0.01), 1e10).at(1e10).probability(x=(0, np.inf)) > 1 - 1e-4
 
 
+def test_an_escape_that_is_lost_in_round_off_is_refused():
+    model = ps.Overdamped(f"{WELL} + 0.02*x", temperature=0.018)  # it takes a time of 4e23
+    with pytest.raises(ps.AccuracyError, match="round-off"):
+        ps.solve(model, ps.Gaussian(1, 0.01), 1e24, tol=1e-3)
+
+
+def test_a_neck_that_is_narrower_than_a_cell_stays_quiet():
+    model = ps.Overdamped("x^2/2 + y^2*exp(-x)/2 + x/2")
+    coarse, fine = (ps.solve(model, ps.Gaussian([0, 0], 0.3), 1, tol=tol) for tol in (1e-2, 1e-3))
+    assert ps.distance(coarse.at(1), fine.at(1)) < 1e-2 and coarse.work < 1e7
+
+
 def test_stiff_direction_costs_no_small_steps():
     model, start = ps.Overdamped("x^2/2 + 5e5*y^2"), ps.Gaussian([1, 0.001], [1, 2e-6])
     solution = ps.solve(model, start, 1)

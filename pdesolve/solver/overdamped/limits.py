@@ -10,12 +10,14 @@ from ...schemes.roughness import cells_per_deviation
 from ..equation import Effort
 from ..equilibrium import confines
 from ..settings import Settings
+from .stepper import MOST_STIFFNESS, Stepper
 
 COPIES = {1: 30, 2: 32, 3: 42}  # of the grid, with the operator's fields and an explicit step's stages
 STRAINED_CELLS = {1: 20_000, 2: 250_000, 3: 1_500_000}  # more than any smooth density of moderate aspect needs
 STRAINED_STEPS = 3000  # since the last output
 STRAINED_WORK = 1e9  # cell updates: about half a minute on one core
 UPDATE_OVERHEAD = 1000  # the fixed cost of an update of all cells, in cell updates
+MOST_AT_LIMIT = 200  # steps of the longest length that round-off allows
 MOST_FORESEEN = 1000  # steps; after that many, implicit ones may take over
 LEAST_UPDATES = 500  # that a grid will be used for
 
@@ -40,7 +42,17 @@ class Limits:
                 f"at t = {now:.4g} a grid of {_cells(grid)} cells {memory.shortage(needed)}: {self._to_fit(grid)}"
             )
 
-    def admit_step(self, grid: Grid, now: float, dt: float, steps: int, is_blocked: bool) -> None:
+    def admit_step(self, stepper: Stepper, now: float, dt: float, steps: int) -> None:
+        grid, is_blocked = stepper.grid, stepper.is_blocked
+        if (
+            dt > 0.5 * MOST_STIFFNESS * stepper.stable
+            and min(now - self.problem.start.time, self.problem.times[-1] - now) > MOST_AT_LIMIT * dt
+        ):
+            raise AccuracyError(
+                f"at t = {now:.4g} the density is still not at equilibrium, and a motion that much slower than its "
+                f"fastest is lost in round-off. What would work: times up to {now:.3g}, a higher temperature, or "
+                "equilibrium for the final state"
+            )
         fine = self.settings.grid is None and grid.size > STRAINED_CELLS[self.problem.dim]
         self.is_strained = fine or is_blocked or (self.settings.dt is None and steps > STRAINED_STEPS)
         if now + dt == now:

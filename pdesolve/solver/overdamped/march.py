@@ -24,7 +24,7 @@ from .gauges import Reading, believed, pressure, read
 from .ledger import SETTLED_SHARE, Allowance, Ledger, Verdict
 from .limits import Limits
 from .opening import first_grid, place, plan_opening
-from .stepper import Pace, Stepper, mobility
+from .stepper import IMPLICIT_COST, Pace, Stepper, mobility
 
 SLOWED_SHARE = 0.02  # of the tolerance: the mass whose drift may be slowed
 DOUBTFUL_SHARE = 0.05  # of the tolerance: the mass in the far tails that may be noise
@@ -47,7 +47,7 @@ class March:
         self.allowed, self.errors = Allowance(problem, tol, self.opening.time_scale), Ledger.empty(self.dim)
         self.pace = Pace(self.opening.time_scale * (0.01 if self.opening.sharp_for else 3 * tol**0.25))
         self.table: Table | None = None
-        self.steps, self.went_implicit = 0, False  # the steps are those since the last output
+        self.steps, self.went_implicit = 0, False  # steps since the last output, weighted by their cost
         self.widest = np.full(self.dim, np.inf)  # cells that are not to be tried again soon
 
     @property
@@ -144,7 +144,7 @@ class March:
                     was, now = (self._extent(stepper, state, dt) for state in (table.values, values))
                     self._move_to(regrid.next_grid(grid, was, now, verdict.pressed, factors, verdict.excess > 1))
                     return
-            if stepper.norm(values[stepper.operator.slowed]) > SLOWED_SHARE * self.tol:
+            if self._is_held_back(stepper, values):
                 return
 
     def _stepper(self, table: Table, may_slow: bool) -> Stepper:
@@ -156,18 +156,26 @@ class March:
         least = LEAST_PECLET * model.temperature * float(M.diagonal() @ grid.widths**-2)
         if may_slow and operator.crossings.max() > 1.5 * least:
             fastest_first = np.argsort(-operator.crossings.ravel())
-            masses = np.abs(table.values.ravel()[fastest_first]).cumsum() * grid.cell_volume
+            density = believed(operator, table.values, DOUBTFUL_SHARE * self.tol)
+            masses = density.ravel()[fastest_first].cumsum() * grid.cell_volume
             cell = fastest_first[np.argmax(masses > 0.1 * SLOWED_SHARE * self.tol)]
             operator.limit_speed(max(1.3 * operator.crossings.flat[cell], least))
         return Stepper(operator, model.preconditioner, self.pace, self.settings.grid is not None, self.limits.count)
+
+    def _is_held_back(self, stepper: Stepper, values: Array) -> bool:
+        """Whether mass has come to where the drift was slowed."""
+        slowed, most = stepper.operator.slowed, SLOWED_SHARE * self.tol
+        if stepper.norm(values[slowed]) <= most:
+            return False
+        return stepper.norm(believed(stepper.operator, values, DOUBTFUL_SHARE * self.tol).flat[slowed]) > most
 
     def _take_step(self, stepper: Stepper, values: Array, until: float, noise: float) -> tuple[float, Array, float]:
         """A step that is accurate in time, its result and its error. Errors below the grid's `noise` fade with it."""
         left, fixed = until - self.time, self.settings.dt
         while True:
             dt = stepper.divide(left, fixed) if fixed else stepper.propose(left)
-            self.steps += 1
-            self.limits.admit_step(stepper.grid, self.time, dt, self.steps, stepper.is_blocked)
+            self.steps += 1 if dt <= stepper.stable else IMPLICIT_COST[self.dim] // 2
+            self.limits.admit_step(stepper, self.time, dt, self.steps)
             allowed = self.allowed.in_time(self.time, dt)
             result, error = stepper.attempt(values, dt, min(allowed, 1e-11) if fixed else allowed)
             if fixed and not error < 1e3:

@@ -32,6 +32,7 @@ REFACTOR_BEYOND = {1: 1.05, 2: 2.0, 3: 4.0}  # the change of dt·M at which a ne
 FILL = {1: 60, 2: 200, 3: 1500}  # floats per cell in a factorisation, on a usual grid
 EXPLICIT_GAIN, IMPLICIT_GAIN = 7.0, 2.0  # from the methods' error constants, with a margin
 MOST_GROWTH = 4.0
+MOST_STIFFNESS = 1e15  # explicit steps in an implicit one; beyond that the factors' round-off would freeze slow modes
 
 
 @dataclass
@@ -112,6 +113,7 @@ class Stepper:
         elif not pace.stiff and pace.waited >= pace.wait * IMPLICIT_COST[self.dim] and left > FIRST_WAIT * worthwhile:
             pace.stiff, pace.dt = True, worthwhile
         self.is_blocked = pace.stiff and not self._can_factorise
+        pace.dt = min(pace.dt, MOST_STIFFNESS * self.stable)
         dt = pace.dt if pace.stiff and left > worthwhile / 2 and not self.is_blocked else min(pace.dt, self.stable)
         return min(left / math.ceil(left / dt), dt) if left < 1e6 * dt else dt
 
@@ -120,7 +122,7 @@ class Stepper:
         self.is_blocked = longest > self.stable and not self._can_factorise
         if self.is_blocked:
             return min(left, self.stable)
-        return left / math.ceil(left / longest * (1 - 1e-9))
+        return left / math.ceil(left / min(longest, MOST_STIFFNESS * self.stable) * (1 - 1e-9))
 
     def adapt(self, dt: float, excess: float) -> None:
         """After a step of `dt` whose error was `excess` times that allowed."""
