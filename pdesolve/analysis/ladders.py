@@ -59,10 +59,10 @@ def resolving(problem: Problem, grid: Grid) -> Grid:
 
 
 def step_tolerance(problem: Problem, order: int) -> float:
-    """The tolerance that keeps the steps' error below the grid's. Runge–Kutta steps err by a thousandth of theirs."""
+    """The tolerance that keeps the steps' error below the grid's. Runge–Kutta steps err by far less than theirs."""
     if problem.model.equation == "kinetic" and order > 2:
         return TIGHTEST_TOL if problem.dim == 1 else 1e-7
-    return 1e-8 if order > 4 and problem.dim == 1 else 1e-6
+    return 1e-9 if order > 4 and problem.dim == 1 else 1e-7 if order > 2 else 1e-6
 
 
 def tied_step(problem: Problem, grid: Grid, order: int) -> float | None:

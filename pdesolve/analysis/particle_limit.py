@@ -22,7 +22,6 @@ from ..solver.solve import solve
 from .references import exact_or_none
 
 JOB = 2**16  # particles in one task: more pay less overhead, and fewer spread over more workers
-FEWEST_REPLICAS = 8  # for their scatter to mean something
 LIMIT_TOL = {1: 1e-6, 2: 1e-4, 3: 1e-2}  # by dimension; an average is far more accurate than the density
 LARGE_ENSEMBLES = 32  # that share the particles of the largest size in the study of the step, to leave no 1/N bias
 LEAST_PARTICLES = 2**17  # in that study: with fewer, only steps too long to show the order stand out
@@ -126,7 +125,7 @@ def _check_sizes(sizes: Any, replicas: Any) -> tuple[Any, Any]:
     sizes = np.array([as_count(size, "sizes") for size in as_vector(sizes, "sizes").tolist()])
     if len(sizes) < 2 or (np.diff(sizes) <= 0).any():
         raise ValueError(f"sizes must be two or more increasing numbers, such as [8, 16, 32, 64], but is {sizes}")
-    counts = [as_count(count, "replicas", FEWEST_REPLICAS) for count in as_vector(replicas, "replicas").tolist()]
+    counts = [as_count(count, "replicas", 2) for count in as_vector(replicas, "replicas").tolist()]
     if len(counts) not in (1, len(sizes)):
         raise ValueError(f"replicas has {len(counts)} entries and sizes {len(sizes)}: give one number, or one for each")
     return sizes, np.resize(counts, len(sizes))

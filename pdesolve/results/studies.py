@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri, stdtrit
 
 from ..models.arguments import Array
 from .rates import CONFIDENCE, PowerLaw, fit_power_law
@@ -161,9 +162,11 @@ class ParticleLimit(Study):
     @cached_property
     def fits(self) -> dict[str, PowerLaw]:
         longest = self.steps.max(initial=0)
+        tail, small = (1 - CONFIDENCE) / 2, 1 / self.sizes
+        doubt = stdtrit(self.replicas - 1, tail) / ndtri(tail)  # few replicas give an uncertain noise
         return {
-            "fluctuation": fit_power_law(self.sizes, self.fluctuation, self.fluctuation_noise, -0.5, 1 / self.sizes),
-            "bias": fit_power_law(self.sizes, self.bias, self.bias_noise, -1, 1 / self.sizes, self.limit_error),
+            "fluctuation": fit_power_law(self.sizes, self.fluctuation, doubt * self.fluctuation_noise, -0.5, small),
+            "bias": fit_power_law(self.sizes, self.bias, doubt * self.bias_noise, -1, small, self.limit_error),
             "step": fit_power_law(
                 self.steps, self.step_bias, self.step_noise, PARTICLE_ORDER, self.steps / longest / 4, self.limit_error
             ),

@@ -26,7 +26,7 @@ def test_an_ensemble_has_the_rates_of_theory(model):
     found = study(model)
     for (low, high), theory, width in [(found.fluctuation_interval, -0.5, 0.35), (found.bias_interval, -1, 1.5)]:
         assert low < theory < high < low + width
-    assert 0 < found.step_interval[0] and found.step_interval[1] > 2
+    assert found.step_interval[0] > 0 and found.step_interval[1] > 2
     assert isinstance(found.bias_rate, float) and isinstance(found.fluctuation_rate, float)
 
 
@@ -42,8 +42,9 @@ def test_the_correction_leaves_no_bias():
     assert found.bias_interval == (-np.inf, np.inf) and "below" in str(found)
 
 
-def test_too_few_replicas_are_said_to_be():
-    found = ps.particle_limit(KINETIC, START, 1, sizes=[200, 800], replicas=10, steps=[], seed=0)
+@pytest.mark.parametrize("replicas", [2, 10])
+def test_too_few_replicas_are_said_to_be(replicas):
+    found = ps.particle_limit(KINETIC, START, 1, sizes=[200, 800], replicas=replicas, steps=[], seed=0)
     assert not found.bias_is_seen and "too few" in str(found)
 
 
@@ -96,7 +97,7 @@ def test_intervals_cover_the_rate_whatever_the_noise_and_the_next_term(rate, nex
         ({"sizes": [16]}, ValueError, "two or more"),
         ({"sizes": [16, 8]}, ValueError, "increasing"),
         ({"sizes": [1, 8]}, ValueError, "singular covariance"),
-        ({"replicas": 2}, ValueError, "at least 8"),
+        ({"replicas": 1}, ValueError, "at least 2"),
         ({"replicas": [10, 10, 10]}, ValueError, "one for each"),
         ({"observable": "v"}, ValueError, "observable"),
         ({"dt": -1}, ValueError, "dt"),
