@@ -2,13 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/installed
 
-.PHONY: run test lint cases bench
+.PHONY: run test lint cases bench check-install
 
 run: $(READY)
 	$(BIN)/python cases/double_well.py
 
+# The workers share the cores, so idle threads must sleep.
 test: $(READY)
-	$(BIN)/python -m pytest -q
+	OMP_WAIT_POLICY=passive OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -16,10 +17,13 @@ lint: $(READY)
 	$(BIN)/mypy
 
 cases: $(READY)
-	for script in cases/*.py; do $(BIN)/python $$script || exit; done
+	cd cases && for script in *.py; do ../$(BIN)/python $$script || exit; done
 
 bench: $(READY)
 	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || exit; done
+
+check-install:
+	PYTHON=$(PYTHON) sh tests/check_install.sh
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv .venv
