@@ -16,6 +16,7 @@ Indices = NDArray[np.int64]
 
 TAPS = 5
 _POWERS: Array = np.arange(TAPS, dtype=float)
+_GAUSS = np.polynomial.legendre.leggauss(3)
 BINOMIALS = np.array([math.comb(TAPS - 1, k) for k in range(TAPS)])
 
 
@@ -25,7 +26,7 @@ def bernstein(at: Array) -> Array:
 
 
 def bernstein_integrals(low: Array, high: Array) -> Array:
-    nodes, weights = np.polynomial.legendre.leggauss(3)
+    nodes, weights = _GAUSS
     return (
         np.einsum("npk,p,n->nk", bernstein(low[:, None] + np.outer(high - low, nodes + 1) / 2), weights, high - low) / 2
     )

@@ -56,9 +56,9 @@ def test_a_run_goes_on_from_a_shock():
 
 def test_a_collapsed_mass_is_read_without_ringing():
     state = ps.solve(fluid("x^2/2"), ps.Gaussian(1, 1), 4).at(4)
-    centre, x = state.mean[0], np.linspace(-1, 1, 20_001)
+    centre, x = state.mean[0], np.linspace(-1, 1, 400_001)
     density = state.pdf(x)
-    assert density.min() >= 0 and density.sum() * 1e-4 == pytest.approx(1, abs=1e-3)
+    assert density.min() >= 0 and density.sum() * 5e-6 == pytest.approx(1, abs=1e-3)
     assert state.probability(x=(centre - 0.05, centre + 0.05)) == pytest.approx(1, abs=1e-3)
     assert np.mean(np.abs(state.sample(10_000, 0) - centre) < 0.05) > 0.999
     assert state.expect("cos(x)") == pytest.approx(np.cos(centre), abs=1e-3)

@@ -111,6 +111,12 @@ def test_the_tolerance_is_kept_past_a_shock_against_sticky_particles(tol, time, 
     assert error / 3 <= solution.error_estimate[0] <= (tol or 1e-2)
 
 
+def test_ripples_in_the_potential_that_are_finer_than_the_start_are_seen():
+    state = ps.solve(fluid("x^2/2 + 0.05*cos(100*x)"), ps.Gaussian(0.2, 0.64), 0.4, tol=1e-2).at(0.4)
+    points = sticky_particles(lambda x: x - 5 * np.sin(100 * x), 0.2 + 0.8 * QUANTILES, 0 * QUANTILES, 0.4)
+    assert distance_to_points(state, points) / 0.8 <= 1e-2
+
+
 def test_a_shock_in_the_plane_finishes_under_the_defaults():
     solution = ps.solve(fluid(f"{WELL} + y^2/2"), ps.Gaussian([0.2, 0.5], 0.25), 1.2)
     points = sticky_particles(well_slope, 0.2 + 0.5 * QUANTILES, 0 * QUANTILES, 1.2)  # the axes move independently

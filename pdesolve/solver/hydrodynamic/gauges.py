@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from ...mesh.cells import SHARP, Cells, differences
 from ...mesh.grid import Grid
 from ...models.arguments import Array
+from ...models.laws import open_mesh
 from ...models.problem import Problem
 
 # By order, the W1 error over h ‖Δ^(order − 1) ρ‖₁. One factor fits a Gaussian that moves by a few deviations, where
@@ -20,11 +21,16 @@ ROUGHEST = 4.0  # a point mass in one cell is rougher than one in three, but no 
 LEAST_SCALE, LEAST_SCALE_UNDER_PRESSURE = 0.1, 1e-6
 
 
+ASIDE = 0.309  # cells from the centres, where the force is probed
+RESOLVED_MISS = 0.02  # of a cubic, over the force's second differences: a wave about five cells long
+
+
 class Reading(NamedTuple):
     """Arrays by axis."""
 
     error: Array  # in deviations
     sharpness: Array  # ‖Δ⁴ρ‖₁/‖Δ²ρ‖₁
+    unseen: Array  # the error from detail of the potential that lies between the cells
     scale: Array  # the deviation that the error is measured in
 
     @property
@@ -52,7 +58,31 @@ def read(problem: Problem, grid: Grid, values: Array, order: int) -> Reading:
             roughness = max(differences(profile, 0, order - 1), roughness * min(4 * width, 1))
         error[i] = ERROR_PER_ROUGHNESS[order] * width * min(roughness, ROUGHEST)
         sharpness[i] = fourth / (differences(values, i, 2) or 1.0)
-    return Reading(error, sharpness, scale)
+    return Reading(error, sharpness, _unseen(problem, density) / scale, scale)
+
+
+def _unseen(problem: Problem, density: Cells) -> Array:
+    """Per axis, how far the force that the centres miss could move the mass: by part of a cell, where it is unresolved.
+
+    A smooth density gives no sign of ripples in the potential, and two runs that both miss them would agree.
+    """
+    model, grid, span = problem.model, density.grid, problem.times[-1] - problem.start.time
+    L = model.preconditioner(density.mean, density.cov)
+    response = (L**2).sum(axis=1) * span**2 / (2 + model.drag * span)
+    centres, moved = open_mesh(grid.centres), np.empty(len(L))
+    with np.errstate(all="ignore"):
+        gradient = model.potential.gradient(*centres, scale=8 * grid.widths)
+        for i, width in enumerate(grid.widths):
+            aside = [x + ASIDE * width * (k == i) for k, x in enumerate(centres)]
+            between = model.potential.gradient(*aside, scale=8 * grid.widths)[i]
+            g, between, values = (np.moveaxis(a, i, 0) for a in (gradient[i], between, density.values))
+            bends = np.diff(g, 2, axis=0)
+            cubic = g[1:-2] + ASIDE * (g[2:-1] - g[1:-2])
+            cubic -= ASIDE * (1 - ASIDE) / 6 * ((2 - ASIDE) * bends[:-1] + (1 + ASIDE) * bends[1:])
+            missed = np.abs(between[1:-2] - cubic)
+            unresolved = np.minimum(missed / (RESOLVED_MISS * (np.abs(bends[:-1]) + np.abs(bends[1:]))), 1) ** 4
+            moved[i] = np.nansum(values[1:-2] * unresolved * np.minimum(response[i] * missed, width / 4))
+    return moved * grid.cell_volume
 
 
 def wasserstein(a: Cells, b: Cells) -> Array:

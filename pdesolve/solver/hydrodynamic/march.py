@@ -24,7 +24,7 @@ from .placement import place, tabulated
 TAIL = {1: 3e-5, 2: 3e-4, 3: 1e-3}
 FIXED_VACUUM = 1e-14  # the mass of all the cells of a fixed grid that count as empty
 LOOSEST_TOL = 0.03  # a second run that is coarser still would say nothing
-FIRST_STEPS = 3
+FIRST_STEPS = 6
 LONGEST_RELAXATION = 2.0  # κ dt at the start, when dt is given
 FULL_STEP_CELLS = 32  # per axis of a fixed grid, up to which the steps are as long as the waves allow
 SEGMENT_WORK = 2e7  # cell updates, so that a run can be stopped and saved every second or so
@@ -70,7 +70,7 @@ class March:
         self.is_relaxed = False  # whether a shock has raised the default tolerance
         self.scheme: FluidScheme | None = None
         self._open()
-        self.errors, self.was_sharp = self.reading.error, bool(self.reading.is_sharp.any())
+        self.errors, self.was_sharp = self.reading.error + self.reading.unseen, bool(self.reading.is_sharp.any())
 
     @property
     def estimate(self) -> float:
@@ -137,7 +137,7 @@ class March:
         elapsed = outcome.run.elapsed
         self.time = until if elapsed == until - self.time else self.time + elapsed
         self.log_widths += elapsed * np.log(self.grid.widths)
-        self.errors = np.maximum(self.errors, self.reading.error)
+        self.errors = np.maximum(self.errors, self.reading.error + self.reading.unseen)
         self.was_sharp |= bool(self.reading.is_sharp.any())
         on_time(self.time)
 

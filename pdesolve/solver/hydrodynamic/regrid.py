@@ -12,10 +12,12 @@ from .gauges import ERROR_PER_ROUGHNESS, GAUSSIAN_ROUGHNESS, Reading
 
 AIM = 0.4  # of the local tolerance, for a new grid
 SMOOTH_MARGIN = {1: 0.03, 2: 1.0, 3: 4.0}  # on that for a smooth flow, by dimension: cells are free on a line
+POINT_MASS_MARGIN = 0.65  # on a line, where it is cheaper than the finer run that a near miss would bring
 SHOCK_ALLOWANCE = 100.0  # on the default tolerance, once there is a shock
 SHOCK_CELLS = {1: 128, 2: 14, 3: 4}  # per deviation, by dimension: what is then spent, unless the allowance needs more
 AFFORDABLE_CELLS = {1: 3_000, 2: 70_000, 3: 400_000}  # a jump that the default tolerance needs more for is a shock
 PRESSURELESS_CELLS = 4  # times as many, where there is no shock until trajectories cross
+MARGIN_SHARPNESS = (0.2, 0.6)  # over which the smooth margin fades, since at a front it would be dear
 JUMP_SHARPNESS = (0.6, 1.6)  # from a coarse but smooth density to a discontinuity
 
 # The wanted width over the actual one, when smooth and at a jump. Below the first a segment is redone, and between the
@@ -42,8 +44,14 @@ class Resolution:
         """
         jump = np.interp(reading.sharpness, JUMP_SHARPNESS, (0, 1)) if self.order > 1 else 1.0
         order = self.order + jump * min(2 - self.order, 0)
-        tol = self.tol * (self.first_tol / self.tol) ** (jump / 2) * margin ** (1 - jump)
-        return (AIM * allowance * tol / np.maximum(reading.error, 1e-300)) ** (1 / order)
+        tol = (
+            self.tol
+            * (self.first_tol / self.tol) ** (jump / 2)
+            * margin ** np.interp(reading.sharpness, MARGIN_SHARPNESS, (self.order > 1, 0))
+        )
+        tol *= POINT_MASS_MARGIN**jump if len(reading.error) == 1 else 1.0
+        for_force = AIM * allowance * math.sqrt(self.tol * self.first_tol) / (reading.unseen + 1e-300)
+        return np.minimum((AIM * allowance * tol / (reading.error + 1e-300)) ** (1 / order), for_force**0.4)
 
     def gaussian_widths(self, deviations: Array) -> Array:
         """The cells that a Gaussian with these deviations would get."""
