@@ -20,6 +20,7 @@ from .landscape import survey
 from .staggered import MEAN, SLOPE, UPWIND
 
 DEFAULT_ORDER = 12  # a wider stencil needs fewer cells, but shorter steps and finer cells at a barrier
+MIXED_DECAY = 0.4  # what a mixed derivative adds to the fastest decay; interpolation blunts it on the shortest waves
 
 
 class OverdampedOperator:
@@ -51,7 +52,8 @@ class OverdampedOperator:
         self._work = np.zeros((2 + 2 * len(axes), staggered.padded_size(self.layouts)))
         # By axis, the drift against it per unit of mobility: (M∇U)_a / M_aa.
         self.pulls = np.tensordot(self.mobility / np.diag(self.mobility)[:, None], self.slopes, 1)
-        self.crossings = np.tensordot(np.diag(self.mobility) / self.widths, np.abs(self.pulls), 1)  # cells per time
+        speeds = np.array([self._speed(a) for a in range(len(axes))])
+        self.crossings = np.tensordot(self.mobility.diagonal() / self.widths, speeds, 1)  # cells per unit of time
 
     def limit_speed(self, fastest: float) -> None:
         """Before any use, slow the drift to `fastest` cells per unit of time, so that empty corners set no step.
@@ -70,10 +72,14 @@ class OverdampedOperator:
         slope, upwinding, part = self.slopes[a], self._upwinding(a, order), self._blunted
         if part is None or order <= 2:
             return [slope, upwinding]
-        return [(1 - part) * slope, (1 - part) * upwinding, part * slope, part * np.abs(self.pulls[a])]
+        return [(1 - part) * slope, (1 - part) * upwinding, part * slope, part * self._speed(a)]
+
+    def _speed(self, a: int) -> Array:
+        """Over M_aa. The shortest waves do not feel the other axes, so they drift as under a diagonal M."""
+        return np.maximum(np.abs(self.pulls[a]), np.abs(self.slopes[a]))
 
     def _upwinding(self, a: int, order: int) -> Array:
-        pull, diffusion = np.abs(self.pulls[a]), 2 * self.temperature / self.widths[a]
+        pull, diffusion = self._speed(a), 2 * self.temperature / self.widths[a]
         if order % 2 or not diffusion:
             return pull
         if order == 2:
@@ -126,7 +132,8 @@ class OverdampedOperator:
         M = self.mobility if mobility is None else mobility
         decay, frequency = _largest_symbols(self.half)
         growth = (M.diagonal() / self.mobility.diagonal()).max()
-        decay *= self.temperature * float(M.diagonal() @ self.widths**-2)
+        terms = np.abs(M) / np.outer(self.widths, self.widths)
+        decay *= self.temperature * float(MIXED_DECAY * terms.sum() + (1 - MIXED_DECAY) * terms.trace())
         frequency *= float(growth) * self._fastest
         return decay + frequency * (self.order == 1), frequency  # first-order upwinding is mostly diffusion
 

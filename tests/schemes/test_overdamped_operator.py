@@ -58,6 +58,13 @@ def test_stable_step_is_stable_and_not_far_too_short(order, slope):
     assert growth(1) < 3 and growth(2.5) > 1e3
 
 
+@pytest.mark.parametrize("dim", [2, 3])
+def test_decay_rate_is_bounded_under_a_nearly_singular_mobility(dim):
+    operator = OverdampedOperator(ps.Potential("0"), 1, [Axis(0, 1, 36 // dim - 3)] * dim, 0.01 * np.eye(dim) + 1)
+    fastest = -np.linalg.eigvalsh(operator.matrix().toarray())[0]
+    assert 0.6 < fastest / operator.rates()[0] < 1
+
+
 @pytest.mark.parametrize("implicit", [False, True])
 def test_steps_are_of_fourth_order_on_a_nonlinear_rate(implicit):
     def error(steps):

@@ -142,7 +142,7 @@ class March:
                 factors = np.minimum(factors, np.maximum(self.widest / grid.widths, 1))
                 if fails or factors.prod() > regrid.WASTEFUL**self.dim:
                     was, now = (self._extent(stepper, state, dt) for state in (table.values, values))
-                    self._move_to(regrid.next_grid(grid, was, now, verdict.pressed, factors, verdict.excess > 1))
+                    self._move_to(regrid.next_grid(grid, was, now, verdict, factors, count == 1))
                     return
             if self._is_held_back(stepper, values):
                 return

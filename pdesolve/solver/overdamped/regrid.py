@@ -8,7 +8,9 @@ from ...mesh.table import Table
 from ...models.arguments import Array
 from ...schemes.roughness import cells_per_deviation
 from ..forecast import OUTWARD
+from ..planner import hull
 from .gauges import STANDING_ERROR, Reading
+from .ledger import Verdict
 
 # Each of these trades cells that turn out not to be needed against changes of grid. They are by dimension.
 MARGIN = {1: 0.4, 2: 0.14, 3: 0.09}  # of the mass's extent, ahead of the face that advances fastest
@@ -40,14 +42,16 @@ def extent(grid: Grid, density: Array, least: Array) -> Array:
     return bounds
 
 
-def next_grid(grid: Grid, was: Array, now: Array, pressed: NDArray, factors: Array, rough: NDArray) -> Grid:
-    """A grid for mass whose extent went from `was` to `now`, after the faces `pressed` and the axes `rough` failed."""
-    d, lengths = len(now), np.diff(now)
+def next_grid(grid: Grid, was: Array, now: Array, verdict: Verdict, factors: Array, is_retry: bool) -> Grid:
+    """A grid for mass whose extent went from `was` to `now`, after a step that got the `verdict`."""
+    d, lengths, pressed, rough = len(now), np.diff(now), verdict.pressed, verdict.excess > 1
     advance = np.maximum(OUTWARD * (now - was), 0) / lengths
     ahead = np.where(pressed, 1.0, advance / max(advance.max(), MARGIN[d] / 2))
     spare = np.minimum(OUTWARD * (grid.bounds - now) / (MARGIN[d] * lengths), 0.7)
     ahead = np.maximum(ahead, spare * (OUTWARD * (now - was) >= 0))  # a face is not drawn in on mass that stands
     bounds = np.where(pressed, grid.bounds, now) + OUTWARD * (MARGIN[d] * ahead * lengths + grid.widths[:, None] / 2)
+    if is_retry and pressed.any():  # where a ridge leaves through a corner, two faces would take turns
+        bounds = hull([bounds, grid.bounds])
     return covering(bounds, grid.widths * np.where(rough, np.minimum(factors, 1) * HEADROOM[d], factors))
 
 
