@@ -23,9 +23,11 @@ from ..solver.refinement import Levels
 from ..solver.settings import as_tolerance
 
 MOST_EIGENVALUES = 50
-SPARE = 4  # eigenvalues found beyond those asked for, so that neighbours may change places
+SPARE = 3  # eigenvalues found beyond those asked for, so that neighbours may change places
+CLEAR_RUNS = 6  # after so many without a slow oscillating mode, the much cheaper search for real ones is used
 SHARE = 1 / 3  # of tol, for the change that refining any one part may make
 ON_THE_FRINGE = 1e-3  # a mode with this much of its weight far out in the tails is the box's, not the generator's
+DELICATE_TOL = 1e-12  # of the eigensolver: a defective eigenvalue keeps only a root of it
 ROUND_OFF = 1e-12  # of the matrix, which an eigenvalue feels in proportion to its condition number
 DEFECTIVE = 2e-4  # the most that is put down to round-off, which splits a multiple eigenvalue by its root
 
@@ -85,7 +87,9 @@ def spectrum(model: Dynamics, k: int = 6, *, tol: float | None = None) -> Spectr
 class _Solver:
     def __init__(self, generators: Generators, wanted: int, tol: float) -> None:
         self.generators, self.count, self.tol = generators, wanted + SPARE, tol
-        self.guess = generators.hold_harmonic_modes(wanted + 1)
+        self.wanted, self.guess = wanted, generators.hold_harmonic_modes(wanted + 1)[:wanted]
+        self.is_delicate = True  # whether the last eigenvalues were tiny or nearly defective
+        self.clear = 0  # solves in a row in which every oscillating mode decayed much faster than those wanted
 
     def __call__(self, levels: Levels) -> _Answer:
         model, degrees = self.generators.model, self.generators.degrees(levels)
@@ -93,10 +97,13 @@ class _Solver:
             generator = self.generators.kinetic(levels)
             basis, d = generator.basis, self.generators.dim
             try:
-                values, vectors = generator.slowest(self.count, self.guess, self.tol * 1e-3)
+                tol = DELICATE_TOL if self.is_delicate else self.tol * 1e-4
+                values, vectors = generator.slowest(self.count, self.guess, tol, self.clear >= CLEAR_RUNS)
             except ArpackError:
                 raise AccuracyError("the eigensolver did not converge") from None
-            noise = np.abs(values) * np.minimum(ROUND_OFF * generator.conditions(vectors), DEFECTIVE)
+            conditions = generator.conditions(vectors)
+            noise = np.abs(values) * np.minimum(ROUND_OFF * conditions, DEFECTIVE)
+            self.is_delicate = conditions.max() > 1e3 or -values.real.max() < 1e-4 * model.friction
             chart = Chart(np.zeros(d), math.sqrt(model.temperature) * basis.turn)
             velocity = Products(chart, [Polynomials.hermite(n) for n in degrees[d:]], generator.indices)
         else:
@@ -104,7 +111,9 @@ class _Solver:
             values = -basis.rates[1 : self.count + 1]
             vectors, noise = np.eye(len(values), len(basis), 1)[:, None], -ROUND_OFF * values
         order = _slowest_first(values, self.tol * SHARE)
-        self.guess = values[order][: self.count]
+        self.guess = values[order][: self.wanted]
+        rivals = values[values.real > 1.5 * self.guess.real.min()]
+        self.clear = 0 if rivals.imag.any() or len(rivals) == len(values) else self.clear + 1
         vectors = vectors[order]
         return _Answer(values[order], vectors, noise[order], basis.fringe_share(vectors), basis, velocity, degrees)
 

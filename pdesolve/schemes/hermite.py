@@ -10,7 +10,7 @@ array of shape (velocity functions, position functions). Its first entry is the 
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -23,9 +23,8 @@ from ..mesh.rule import multi_indices
 from ..models.arguments import Array
 from .galerkin import PositionBasis
 
-DENSE = 260  # unknowns up to which finding all eigenvalues is cheaper than finding a few
+DENSE = 260  # unknowns up to which finding all eigenvalues is cheaper than finding a few; more at low friction
 DIRECT_WORK = {1: math.inf, 2: 6e8}  # Σ block³ up to which factorising is cheaper than iterating
-DIRECT_TOL = 1e-12  # of the eigensolver, where its steps are cheap: a defective eigenvalue keeps only a root of it
 PHASE = 3.0  # radians per step, up to which the (3, 4) Padé approximant damps an oscillation by under 0.5%
 HARMONICS = 3  # multiples of the basic frequency that are followed faithfully
 
@@ -112,21 +111,27 @@ class KineticGenerator:
     def _operator(self, function: Callable[[Array], Array]) -> Any:
         return LinearOperator((self.size,) * 2, lambda f: function(f.reshape(self.shape)).ravel(), dtype=float)
 
-    def slowest(self, count: int, guess: Any, tol: float) -> tuple[Any, Any]:
+    def slowest(self, count: int, guess: Any, tol: float, all_real: bool) -> tuple[Any, Any]:
         """At least `count` eigenvalues nearest to the imaginary axis, without 0, and their unit vectors.
 
-        They are the largest ones of exp(τ𝓛). The eigenvalues `guess` of a coarser basis set τ.
+        They are the largest ones of exp(τ𝓛), or of a resolvent if they are `all_real`. Only as many as there are in `guess`,
+        which has them roughly, are sure to be the slowest.
         """
-        if self.size <= max(DENSE, 4 * count):
+        rate = max(-guess.real.min(), min(self.friction, self.basis.rates[: count + 1][-1] / self.friction) / 3)
+        # A mode that oscillates has half of its weight on odd degrees, so it decays at γ/2 or faster.
+        all_real = all_real or rate < 0.4 * self.friction
+        spin = 0 if all_real else max(HARMONICS * self.basis.frequency, 1.5 * guess.imag.max())
+        if self.size <= max(DENSE * np.clip(spin / rate / 30, 1, 500) ** (1 / 3), 4 * count):
             everything = np.arange(self.shape[0])
             values, vectors = linalg.eig(self._block(everything, everything)[1:, 1:])
             vectors = np.pad(vectors[:, np.argsort(-values.real)[: 2 * count]], [(1, 0), (0, 0)])
         else:
-            rate = max(-guess.real.min(), 1e-300)
-            # A mode that oscillates has half of its weight on odd degrees, so it decays at γ/2 or faster.
-            spin = max(HARMONICS * self.basis.frequency, 1.5 * guess.imag.max()) if rate > 0.4 * self.friction else 0
-            step = self._implicit(1 / max(rate, spin / PHASE)) if self.is_direct else self._explicit(1 / rate)
-            tol = min(tol, DIRECT_TOL) if self.is_direct else tol
+            if not self.is_direct:
+                step = self._explicit(1 / rate)
+            elif spin:
+                step = self._implicit(1 / max(rate, spin / PHASE))
+            else:
+                step = partial(_first_centred, self.resolvents(np.array([rate])))
             start = np.random.default_rng(0).standard_normal(self.size)
             start[0] = 0
             vectors = eigs(self._operator(step), count, v0=start, ncv=2 * count + 20, tol=tol, maxiter=300)[1]
@@ -166,6 +171,10 @@ class KineticGenerator:
             return _centred(f)
 
         return advance
+
+
+def _first_centred(solve: Callable[[Array], Array], f: Array) -> Array:
+    return _centred(solve(f)[0])
 
 
 def _centred(f: Array) -> Array:

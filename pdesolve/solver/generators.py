@@ -22,7 +22,7 @@ from .refinement import Answer, Levels, Refinement
 
 BOX, NODES = "the box", "the quadrature"
 GROWTH = 4 / 3  # per level: small steps overshoot less, and large ones make a surer test
-FIRST_DEGREE = {1: 16, 2: 2, 3: 2}
+FIRST_DEGREE = {1: 8, 2: 2, 3: 2}
 MOST_FIRST_DEGREE = {1: 60, 2: 20, 3: 12, 4: 7}  # by the number of axes
 LOOK_AHEAD = {1: 240, 2: 80, 3: 60}  # the degree at which the marginals are surveyed
 SPARE_NODES = {1: 160, 2: 56, 3: 44}  # per axis, for the weight, on top of those for the polynomials
