@@ -37,7 +37,7 @@ for i, t in enumerate(times):
     section.errorbar(points[:, 0], counted[i], 2 * noise[i], fmt="o", markersize=4, color=f"C{i}")
     residuals.plot(points[:, 0], scores[i], "o")
 section.set(xlabel="$x$ at the start, with $v$ = 0.5", ylabel="P(x > 0)", title="backward equation and particles")
-section.legend(frameon=False)
+section.legend(frameon=False, loc=(0.55, 0.05))
 residuals.set(xlabel="$x$ at the start", ylabel="residual / standard error", ylim=(-4, 4))
 Path("figures").mkdir(exist_ok=True)
 figure.savefig("figures/backward_against_particles.png", dpi=150)

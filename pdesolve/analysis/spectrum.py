@@ -23,10 +23,13 @@ from ..solver.refinement import Levels
 from ..solver.settings import as_tolerance
 
 MOST_EIGENVALUES = 50
+DEEPEST = {1: 100, 2: 100, 3: 60, 4: 40}  # U/θ at the edge of the largest box, less 4 per mode, by the number of axes
 SPARE = 3  # eigenvalues found beyond those asked for, so that neighbours may change places
 CLEAR_RUNS = 6  # after so many without a slow oscillating mode, the much cheaper search for real ones is used
 SHARE = 1 / 3  # of tol, for the change that refining any one part may make
 ON_THE_FRINGE = 1e-3  # a mode with this much of its weight far out in the tails is the box's, not the generator's
+SLOWEST = 1e-27  # of the fastest discrete rate: a rate that does not settle below this is lost in round-off
+ROUGHLY = 0.01  # the relative change to which such a mode is followed
 DELICATE_TOL = 1e-12  # of the eigensolver: a defective eigenvalue keeps only a root of it
 ROUND_OFF = 1e-12  # of the matrix, which an eigenvalue feels in proportion to its condition number
 DEFECTIVE = 2e-4  # the most that is put down to round-off, which splits a multiple eigenvalue by its root
@@ -55,7 +58,8 @@ def spectrum(model: Dynamics, k: int = 6, *, tol: float | None = None) -> Spectr
     k, tol = as_count(k, "k", 2), as_tolerance(tol)
     if k > MOST_EIGENVALUES:
         raise ValueError(f"k is {k}, and spectrum finds up to {MOST_EIGENVALUES} eigenvalues")
-    generators = Generators(model, check_mixing(model, None, "spectrum"), deepest=100 + 4 * k)
+    dim = check_mixing(model, "spectrum")
+    generators = Generators(model, dim, DEEPEST[len(model.axes(dim))] + 4 * k)
     refinement, wanted, cause = generators.refine(_Solver(generators, k - 1, tol)), k - 1, ""
     while True:
         try:
@@ -65,6 +69,8 @@ def spectrum(model: Dynamics, k: int = 6, *, tol: float | None = None) -> Spectr
             part = refinement.stuck
             pairs = [refinement.last[part]] if part in refinement.last else refinement.last.values()
             errors = np.max([_errors(wanted, part, *pair) for pair in pairs] or [np.full(wanted, np.inf)], axis=0)
+            fringe = refinement.answer.fringe[:wanted]
+            errors[: len(fringe)][fringe > ON_THE_FRINGE] = np.inf
             wanted = min(int(np.append(errors > SHARE * tol, True).argmax()), wanted - 1)
             cause = _cause(refinement.answer, wanted, part, errors[wanted], limit)
             if not wanted:
@@ -135,7 +141,9 @@ def _errors(wanted: int, part: str, answer: _Answer, finer: _Answer) -> Array:
     # A slower mode that has newly appeared shifts the rates, even though each old eigenvalue is still there.
     slowed = np.maximum(np.abs(change.real), finer.values[:wanted].real - values.real)
     errors = np.maximum((np.abs(change) - noise) / np.abs(values), (slowed - noise) / -values.real).clip(0)
-    return np.where((part == BOX) & (answer.fringe[:wanted] > ON_THE_FRINGE), np.inf, errors)
+    # A mode on the fringe needs a larger box, and until it has one is not worth more than rough work.
+    pending = np.inf if part == BOX else np.where(errors > ROUGHLY, errors, 0)
+    return np.where(answer.fringe[:wanted] > ON_THE_FRINGE, pending, errors)
 
 
 def _matched(values: Any, others: Any) -> Any:
@@ -150,14 +158,16 @@ def _agree(wanted: int, tol: float, part: str, answer: _Answer, finer: _Answer) 
 def _cause(answer: _Answer, index: int, part: str, error: float, limit: AccuracyError) -> str:
     if index >= len(answer.values):
         return str(limit)
-    rate = -answer.values[index].real
+    if -answer.values[index].real < SLOWEST * answer.basis.rates[-1]:
+        return "it is too small for double precision, because a barrier is over about 50 θ high. Raise the temperature"
+    mode = f"the {'next' if index else 'slowest'} mode, of rate about {-answer.values[index].real:.3g},"
     if part == BOX or answer.fringe[index] > ON_THE_FRINGE:
         return (
-            f"the next mode, of rate {rate:.2g}, lives in the far tails and changes with the box. Where U levels "
+            f"{mode} lives in the far tails and changes with the box. Where U levels "
             "off, or grows only linearly along a valley, the spectrum is continuous"
         )
-    advice = f"What would work: tol = {min(error / SHARE * 1.5, 0.5):.0e}" if error < 0.1 else "Raise the temperature"
-    return f"the next mode, of rate {rate:.4g}, still changes by {error:.0e} with finer {part}, and {limit}. {advice}"
+    advice = f"What would work: tol = {min(2 * error / SHARE, 0.5):.0e}" if error < 0.1 else "Try more friction or temperature"
+    return f"{mode} still changes by {error:.0e} with finer {part}, and {limit}. {advice}"
 
 
 def _result(generators: Generators, answer: _Answer, values: Any, errors: Array) -> Spectrum:

@@ -41,7 +41,7 @@ def asymptotic_variance(model: Dynamics, observable: FieldLike, *, tol: float | 
     An ensemble's particle is taken to move under the L of the equilibrium.
     """
     field, tol = Field(observable, "observable"), as_tolerance(tol)
-    dim = check_mixing(model, None, "asymptotic_variance")
+    dim = check_mixing(model, "asymptotic_variance")
     field.axes_used(model.axes(dim))
     if dim == 1 and not isinstance(model, Langevin):
         return line_variance(model, field, tol)

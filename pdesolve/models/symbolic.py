@@ -48,7 +48,7 @@ def apply_generator(model: "Dynamics", formula: str, at: Any) -> Any:
     result = sympy.Add(*terms)
     for function, standard in _STANDARD.items():
         result = result.replace(function, standard)
-    return sympy.expand_mul(result, deep=False)
+    return result
 
 
 def _number(value: float) -> Any:

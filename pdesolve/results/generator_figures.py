@@ -43,7 +43,7 @@ def spectrum_figure(spectrum: "Spectrum") -> Figure:
     deviation = np.sqrt(np.append(np.diag(spectrum.cov), [spectrum.model.temperature] * (len(axes) - d)))
     lines, points = _section(np.pad(spectrum.mean, (0, len(axes) - d)), deviation, min(len(axes), 2))
     heights = spectrum.model.potential(*points.T[:d]) / spectrum.model.temperature
-    shown = spectrum.modes[0].covers(points) & (heights < np.nanmin(heights) + 8)
+    shown = spectrum.modes[0].covers(points) & (heights < np.nanmin(heights) + (8 if len(axes) > 1 else 22))
 
     def values(index: int) -> Array:
         result = np.full(len(points), np.nan)

@@ -30,7 +30,7 @@ WEIGHT_ERROR = 1e-6  # of the covariance, on those nodes alone
 
 # Limits that keep one level to seconds.
 MOST_FUNCTIONS = {1: 1200, 2: 2400, 3: 2400}  # of the position
-MOST_KINETIC_WORK = {1: 2.5e9, 2: 2.5e7}  # unknowns, times the position's functions squared (d = 1) or not (d = 2)
+MOST_KINETIC_WORK = {1: 2.5e9, 2: 1.2e7}  # unknowns, times the position's functions squared (d = 1) or not (d = 2)
 MOST_NODES = {1: 4000, 2: 2**21, 3: 2**22}
 MOST_DEGREE = {1: 1200, 2: 160, 3: 160}
 

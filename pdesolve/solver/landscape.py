@@ -25,17 +25,16 @@ HIGHEST_WELL = 300.0  # in one dimension, wells up to this height are kept in th
 MOST_DIM = {"overdamped": 3, "kinetic": 2}
 
 
-def check_mixing(model: Any, dim: int | None, caller: str) -> int:
+def check_mixing(model: Any, caller: str) -> int:
     """Refuse a model that does not relax to an equilibrium that is within reach, and return the dimension."""
     check_model(model)
     if model.equation not in MOST_DIM:
         raise TypeError(f"{caller} needs a generator, so model must be Langevin or Overdamped, but it is {model!r}")
     if not model.temperature or not getattr(model, "friction", 1):
         raise ValueError(f"{caller} needs a sampler that mixes: give model a positive temperature and friction")
-    dim, most = max(dim or 1, model.least_dim), MOST_DIM[model.equation]
+    dim, most = model.least_dim, MOST_DIM[model.equation]
     if dim > most:
         raise ValueError(f"the dimension is {dim}, and {caller} goes up to {most} for {type(model).__name__}")
-    model.check_dim(dim, "the observable")
     try:
         low_ground(model, dim, FIRST_DEPTH)
     except ValueError as error:

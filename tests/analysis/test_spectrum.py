@@ -11,6 +11,7 @@ from scipy.sparse.linalg import eigsh
 
 import pdesolve as ps
 from pdesolve.schemes import hermite
+from pdesolve.solver import generators
 
 WELLS = "(x^2 - 1)^2"
 
@@ -90,6 +91,18 @@ def test_a_tiny_gap_keeps_its_digits_even_if_the_shallow_well_has_no_mass(tilt, 
 def test_a_tiny_kinetic_gap_is_the_overdamped_one_over_a_high_friction():
     gap = ps.spectrum(ps.Langevin(f"{WELLS} + 0.05*x", friction=100, temperature=0.05), 2).gap
     assert 100 * gap == pytest.approx(escape_rate(lambda x: (x**2 - 1) ** 2 + 0.05 * x, 0.05), rel=1e-3, abs=0)
+
+
+def test_a_gap_below_round_off_is_not_given_a_value(monkeypatch):
+    monkeypatch.setitem(generators.MOST_DEGREE, 1, 500)
+    with pytest.raises(ps.AccuracyError, match="double precision"):
+        ps.spectrum(ps.Overdamped(WELLS, temperature=0.01), 2)
+
+
+def test_a_slow_oscillation_is_found_among_many_real_modes():
+    # A weak anharmonicity leaves the pair near −γ/2 ± i, while 20 real eigenvalues lie nearer to 0.
+    found = ps.spectrum(ps.Langevin("x^2/2 + x^4/4000", friction=0.05), 3)
+    np.testing.assert_allclose(found.eigenvalues[1:], [-0.025 + 1j, -0.025 - 1j], atol=3e-3)
 
 
 def test_a_rotated_problem_has_the_same_gap():
