@@ -22,7 +22,9 @@ scores = (counted - solved) / noise
 
 print(chance)
 typical, worst = np.sqrt(np.mean(scores**2)), np.abs(scores).max()
-print(f"Over {scores.size} starts and times, particles differ by {typical:.2f} standard errors, and at most {worst:.1f}.")
+print(
+    f"Over {scores.size} starts and times, particles differ by {typical:.2f} standard errors, and at most {worst:.1f}."
+)
 assert typical < 1.4 and worst < 4
 
 figure, (plane, section, residuals) = plt.subplots(1, 3, figsize=(12, 3.5), layout="constrained")

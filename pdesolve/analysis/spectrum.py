@@ -63,7 +63,7 @@ def spectrum(model: Dynamics, k: int = 6, *, tol: float | None = None) -> Spectr
     refinement, wanted, cause = generators.refine(_Solver(generators, k - 1, tol)), k - 1, ""
     while True:
         try:
-            refinement.settle(partial(_agree, wanted, tol))
+            generators.settle(refinement, partial(_agree, wanted, tol))
             break
         except AccuracyError as limit:
             part = refinement.stuck
@@ -75,7 +75,7 @@ def spectrum(model: Dynamics, k: int = 6, *, tol: float | None = None) -> Spectr
             cause = _cause(refinement.answer, wanted, part, errors[wanted], limit)
             if not wanted:
                 raise AccuracyError(f"the spectral gap of {model.potential} was not found: {cause}") from None
-            refinement.retreat(partial(_agree, wanted, tol, BOX))
+            refinement.retreat(partial(_agree, wanted, tol, BOX, 1))
     if cause:
         message = f"only {wanted + 1} of the {k} eigenvalues are given (ask for k={wanted + 1}). After them, {cause}"
         warnings.warn(message, AccuracyWarning, stacklevel=2)
@@ -151,8 +151,8 @@ def _matched(values: Any, others: Any) -> Any:
     return others[linear_sum_assignment(np.abs(others / values[:, None] - 1).clip(0, 1) ** 0.5)[1]]
 
 
-def _agree(wanted: int, tol: float, part: str, answer: _Answer, finer: _Answer) -> bool:
-    return bool(_errors(wanted, part, answer, finer).max() <= SHARE * tol)
+def _agree(wanted: int, tol: float, part: str, slack: float, answer: _Answer, finer: _Answer) -> bool:
+    return bool(_errors(wanted, part, answer, finer).max() <= slack * SHARE * tol)
 
 
 def _cause(answer: _Answer, index: int, part: str, error: float, limit: AccuracyError) -> str:
@@ -166,7 +166,11 @@ def _cause(answer: _Answer, index: int, part: str, error: float, limit: Accuracy
             f"{mode} lives in the far tails and changes with the box. Where U levels "
             "off, or grows only linearly along a valley, the spectrum is continuous"
         )
-    advice = f"What would work: tol = {min(2 * error / SHARE, 0.5):.0e}" if error < 0.1 else "Try more friction or temperature"
+    advice = (
+        f"What would work: tol = {min(2 * error / SHARE, 0.5):.0e}"
+        if error < 0.1
+        else "Try more friction or temperature"
+    )
     return f"{mode} still changes by {error:.0e} with finer {part}, and {limit}. {advice}"
 
 

@@ -48,7 +48,7 @@ def asymptotic_variance(model: Dynamics, observable: FieldLike, *, tol: float | 
     generators = Generators(model, dim, DEEPEST, field)
     refinement = generators.refine(partial(_solve, generators, field, tol))
     try:
-        refinement.settle(lambda part, answer, finer: _change(answer, finer) <= SHARE * tol)
+        generators.settle(refinement, lambda part, slack, answer, finer: _change(answer, finer) <= slack * SHARE * tol)
     except AccuracyError as limit:
         part, value = refinement.stuck, refinement.answer.value
         change = max((_change(*pair) for pair in refinement.last.values()), default=1.0)

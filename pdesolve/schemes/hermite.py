@@ -114,8 +114,8 @@ class KineticGenerator:
     def slowest(self, count: int, guess: Any, tol: float, all_real: bool) -> tuple[Any, Any]:
         """At least `count` eigenvalues nearest to the imaginary axis, without 0, and their unit vectors.
 
-        They are the largest ones of exp(τ𝓛), or of a resolvent if they are `all_real`. Only as many as there are in `guess`,
-        which has them roughly, are sure to be the slowest.
+        They are the largest ones of exp(τ𝓛), or of a resolvent if they are `all_real`. Only as many as there are
+        in `guess`, which has them roughly, are sure to be the slowest.
         """
         rate = max(-guess.real.min(), min(self.friction, self.basis.rates[: count + 1][-1] / self.friction) / 3)
         # A mode that oscillates has half of its weight on odd degrees, so it decays at γ/2 or faster.

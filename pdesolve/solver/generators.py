@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ FIRST_DEGREE = {1: 8, 2: 2, 3: 2}
 MOST_FIRST_DEGREE = {1: 60, 2: 20, 3: 12, 4: 7}  # by the number of axes
 LOOK_AHEAD = {1: 240, 2: 80, 3: 60}  # the degree at which the marginals are surveyed
 SPARE_NODES = {1: 160, 2: 56, 3: 44}  # per axis, for the weight, on top of those for the polynomials
+RIPPLED, LEAP = 24, 3  # a first degree that shows fine features in U, and the levels by which to leap then
 WEIGHT_ERROR = 1e-6  # of the covariance, on those nodes alone
 
 # Limits that keep one level to seconds.
@@ -95,6 +96,17 @@ class Generators:
 
     def refine(self, solve: Callable[[Levels], Answer]) -> Refinement[Answer]:
         return Refinement(solve, self.axes, (NODES, BOX))
+
+    def settle(self, refinement: Refinement[Answer], agree: Callable[[str, float, Answer, Answer], Any]) -> None:
+        """`agree(part, slack, answer, finer)` allows `slack` times the usual change.
+
+        Under a ripple of U the answer rests between the degrees that catch its harmonics, so a leap checks it.
+        """
+        leaps = dict(zip(self.axes, (LEAP, 1), strict=False)) if self.dim == 1 and self.first[0] > RIPPLED else {}
+        while True:
+            refinement.settle(lambda part, answer, finer: agree(part, 1, answer, finer))
+            if not leaps or refinement.leaps_agree(leaps, partial(agree, self.axes[0], LEAP)):
+                return
 
     def degrees(self, levels: Levels) -> list[int]:
         """Each level adds at least an even and an odd polynomial.

@@ -5,6 +5,7 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 from scipy.special import entr
 
 from ..mesh.grid import Axis
@@ -79,14 +80,14 @@ class Landscape:
             heat = max(np.partition(heights.ravel(), 4**self.dim)[4**self.dim] / 3, 1.0)
             weights = np.exp(-heights.ravel() / heat)
             mean, cov = weighted_moments(points, weights)
-            whitening = np.linalg.cholesky(cov + np.diag(np.diff(box)[:, 0] / len(lines[0]) / 100) ** 2)
+            whitening = linalg.cholesky(cov + np.diag(np.diff(box)[:, 0] / len(lines[0]) / 100) ** 2, lower=True)
             self._use(self.chart.then(mean, whitening))
             box, white = self._box(FIRST_DEPTH), np.linalg.solve(whitening, (points - mean).T).T
             if np.linalg.cond(whitening / np.sqrt(np.diag(cov))[:, None]) < 3:
                 break
         held = weights > 1e-7
         slopes = np.nan_to_num(self._charted.potential.gradient(*white[held].T, scale=0.1), posinf=0, neginf=0)
-        turn: Any = np.linalg.eigh((slopes * weights[held]) @ slopes.T)[1]
+        turn = linalg.eigh((slopes * weights[held]) @ slopes.T)[1]
         plain, dependence = self.chart, self._dependence()
         self._use(plain.then(np.zeros(self.dim), turn))
         if self._dependence() > dependence - 0.01:

@@ -32,6 +32,18 @@ class Refinement(Generic[Answer]):
             while rough:
                 rough = [part for part in rough if self._raised(part, agree)]
 
+    def leaps_agree(self, leaps: Levels, agree: Callable[[Answer, Answer], Any]) -> bool:
+        """Whether raising parts by several levels at once, if that is affordable, agrees too. If not, go there."""
+        levels = {part: level + leaps.get(part, 0) for part, level in self.levels.items()}
+        try:
+            far = self.solve(levels)
+        except AccuracyError:
+            return True
+        if agree(self.answer, far):
+            return True
+        self._move(levels, far)
+        return False
+
     def _raised(self, part: str, agree: Callable[[str, Answer, Answer], Any]) -> bool:
         levels = {**self.levels, part: self.levels[part] + 1}
         if part not in self.finer:
@@ -40,9 +52,12 @@ class Refinement(Generic[Answer]):
             self.last[part] = self.answer, self.finer[part]
         if agree(part, self.answer, self.finer[part]):
             return False
-        self.levels, self.answer, self.finer = levels, self.finer[part], {}
-        self._path.append((self.levels, self.answer))
+        self._move(levels, self.finer[part])
         return True
+
+    def _move(self, levels: Levels, answer: Answer) -> None:
+        self.levels, self.answer, self.finer = dict(levels), answer, {}
+        self._path.append((self.levels, self.answer))
 
     def retreat(self, agree: Callable[[Answer, Answer], Any]) -> None:
         """Go back to the coarsest levels whose answer is as good as the present one by a weaker test."""

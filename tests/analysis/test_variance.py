@@ -57,6 +57,12 @@ def test_a_jump_under_kinetic_dynamics_follows_the_arcsine_law():
     assert ps.asymptotic_variance(ps.Langevin("x^2/2"), "x > 0", tol=1e-3) == pytest.approx(expected, rel=3e-3)
 
 
+def test_a_loose_tolerance_does_not_rest_between_the_harmonics_of_a_ripple():
+    # The value is that of degrees 360×57, where it no longer changes; degrees from 114 to 152 all give 3.832.
+    model = ps.Langevin("x^2/2 + 0.4*cos(12*x)")
+    assert ps.asymptotic_variance(model, "x", tol=3e-3) == pytest.approx(3.9025, rel=9e-3)
+
+
 def test_an_infinite_variance_is_not_given_a_value():
     with pytest.raises(ps.AccuracyError, match="infinite"):
         ps.asymptotic_variance(ps.Overdamped("3*log(1 + x^2)"), "x^2")
