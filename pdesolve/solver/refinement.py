@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Generic, TypeVar
 
+from ..errors import AccuracyError
+
 Answer = TypeVar("Answer")
 Levels = Mapping[str, int]
 
