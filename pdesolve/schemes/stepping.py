@@ -20,8 +20,8 @@ Solve = Callable[[Array], Array]
 
 # How far the explicit stability region reaches along the real axis, and around the spectrum of upwind drift.
 REAL_REACH, DRIFT_REACH = 13.3, 4.8
-EXPLICIT_TIMES = np.array([0, 1, 2, 3, 4, 2, 3, 4, 5, 6]) / 6
-EXPLICIT_ERROR = 0.1 - np.array([0.2, 0, 0, 0.3, 0, 0, 0.2, 0, 0.3, 0])
+EXPLICIT_TIMES = [sixths / 6 for sixths in (0, 1, 2, 3, 4, 2, 3, 4, 5, 6)]
+EXPLICIT_ERROR = [0.1 - weight for weight in (0.2, 0, 0, 0.3, 0, 0, 0.2, 0, 0.3, 0)]
 
 GAMMA = 1 / 4
 IMPLICIT = np.array(
@@ -50,10 +50,10 @@ def stable_step(decay: float, frequency: float) -> float:
 
 def explicit_step(rate: Rate, t: float, y: Array, dt: float) -> tuple[Array, Array]:
     """The new state and its error. The method is ten Euler steps of dt/6, averaged with earlier states twice."""
-    state, error = y.copy(), np.zeros_like(y)
-    for stage, (when, weight) in enumerate(zip(EXPLICIT_TIMES.tolist(), EXPLICIT_ERROR.tolist(), strict=True)):
+    size, state, error = len(y), y.copy(), np.zeros(len(y))
+    for stage, (when, weight) in enumerate(zip(EXPLICIT_TIMES, EXPLICIT_ERROR, strict=True)):
         slope = rate(t + when * dt, state)
-        state, error = daxpy(slope, state, a=dt / 6), daxpy(slope, error, a=weight * dt)
+        state, error = daxpy(slope, state, size, dt / 6), daxpy(slope, error, size, weight * dt)
         if stage == 4:
             half = state - y
             state = y + 0.4 * half

@@ -6,6 +6,7 @@ Roughness is ‖Δᵖρ‖₁/2ᵖ along an axis, for the stencil's degree p. Th
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
 from ...models.arguments import Array
 from ...schemes.overdamped import OverdampedOperator
@@ -69,13 +70,21 @@ def travel_errors(before: Reading, after: Reading, exposure: Array, share: float
     Wells that are in balance exchange mass without a net flow, and a coarse grid would shift that balance. The step is
     charged its `share` of what a slice may have let through in `exposure`, the time so far in units of h²/θM.
     """
-    errors = np.empty((2, len(after.profiles)))
-    for a, (old, (mass, size, rough, signed)) in enumerate(zip(before.profiles, after.profiles, strict=True)):
-        crossed = np.abs(
-            np.cumsum(mass - old[0] * (mass.sum() / old[0].sum()))
-        )  # what a fixed box loses does not count
-        below = np.cumsum(size)
-        exchanged = np.minimum(np.minimum(below, below[-1] - below), EXCHANGE * exposure[a] * size)
-        weights = np.maximum(crossed, share * exchanged) / (size + rough + 1e-300)
-        errors[:, a] = crossed.sum(), abs(weights @ signed) + weights @ (rough * rough / (size + rough + 1e-300))
-    return DRIFT_ERROR * errors[0] * after.smooth, BARRIER_ERROR * errors[1]
+    pairs = zip(before.profiles, after.profiles, exposure.tolist(), strict=True)
+    crossed, relative = np.array([_crossings(old, new, EXCHANGE * time, share) for old, new, time in pairs]).T
+    return DRIFT_ERROR * crossed * after.smooth, BARRIER_ERROR * relative
+
+
+@njit(cache=True, error_model="numpy")
+def _crossings(old: Array, new: Array, exchange: float, share: float) -> tuple[float, float]:
+    """Summed over the slices of one axis: the mass that crossed, and that mass times the relative roughness."""
+    kept, total = new[0].sum() / old[0].sum(), new[1].sum()  # what a fixed box loses has crossed nothing
+    net = below = crossed = linear = square = 0.0
+    for j in range(new.shape[1]):
+        mass, size, rough, signed = new[0, j], new[1, j], new[2, j], new[3, j]
+        net, below = net + mass - kept * old[0, j], below + size
+        through, scale = max(abs(net), share * min(below, total - below, exchange * size)), size + rough + 1e-300
+        crossed += abs(net)
+        linear += through * signed / scale
+        square += through * (rough / scale) ** 2
+    return crossed, abs(linear) + square

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.blas import dasum
 from scipy.linalg.lapack import dpotrf
 
 from ...mesh import memory
@@ -78,7 +79,7 @@ class Stepper:
         self._solver: tuple[float, Solve] | None = None  # with its dt
 
     def norm(self, values: Array) -> float:
-        return float(np.abs(values).sum()) * self.operator.cell_volume
+        return dasum(values) * self.operator.cell_volume if len(values) else 0.0
 
     def rate(self, time: float, values: Array) -> Array:
         self.count(self.operator.size)
