@@ -37,6 +37,5 @@ for name in sys.argv[1:] or PROBLEMS:
     automatic, solution = best_time(partial(ps.solve, model, start, time))
     error = l1_error(name, solution.at(time).grid.axes, solution.at(time).values)
     rival = np.exp(np.polyval(np.polyfit(*np.transpose(fourier), 1), np.log(error)))  # a power law through both
-    print(
-        f"{name} automatic: {automatic:.4f} s, error {error:.1e};  fourier there {rival:.4f} s;  ratio {rival / automatic:.2f}"
-    )
+    line = f"{name} automatic: {automatic:.4f} s, error {error:.1e};"
+    print(f"{line}  fourier there {rival:.4f} s;  ratio {rival / automatic:.2f}", flush=True)

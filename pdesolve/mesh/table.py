@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import fft
 
 from ..models.arguments import Array
@@ -112,8 +113,8 @@ class Table:
             )
             if tuple(shape) != values.shape:  # the cosine series, up to a factor
                 values = fft.dctn(values)
-                for axis, n in enumerate(shape):
-                    values = fft.idct(values, n=n, axis=axis)
+                for axis in np.argsort(np.divide(shape, values.shape)):
+                    values = fft.idct(values, n=shape[axis], axis=axis)
             sums, mass = np.zeros(2), values.sum()
             for rows in slabs(shape):
                 density, terms = values[rows], function(open_mesh([lines[0][rows], *lines[1:]]))
@@ -125,12 +126,19 @@ class Table:
                 sums += terms.sum(), np.abs(terms).sum()
             return sums[0] / mass, sums[1] / mass
 
-        shape = self.values.shape
-        room = (FINEST_QUADRATURE / self.values.size) ** (1 / len(shape))
-        plain, size = on(shape)
-        if not refine or room < 1.5 or abs(on([n + n // 4 * 2 + 1 for n in shape])[0] - plain) <= SMOOTH_WITHIN * size:
+        shape, room = np.array(self.values.shape), FINEST_QUADRATURE / self.values.size
+        plain, size = on(shape.tolist())
+
+        def is_rough(along: NDArray[np.bool_]) -> bool:
+            return not abs(on((shape + along * (shape // 4 * 2 + 1)).tolist())[0] - plain) <= SMOOTH_WITHIN * size
+
+        if not refine or room < 1.5 ** len(shape) or not is_rough(shape > 0):
             return plain
-        return on([max(fft.prev_fast_len(min(int(n * room), max(2**16, 2 * n)) // 2, True) * 2, n) for n in shape])[0]
+        rough = np.array([is_rough(along) for along in np.eye(len(shape), dtype=bool)])
+        rough |= not rough.any()
+        finest = np.minimum(shape * room ** (1 / rough.sum()), np.maximum(2**17, 2 * shape)).astype(int)
+        fast = [2 * fft.prev_fast_len(n // 2, True) for n in finest.tolist()]
+        return on(np.where(rough, np.maximum(fast, shape), shape).tolist())[0]
 
 
 def mass_weights(axis: Axis, cuts: Array) -> Array:

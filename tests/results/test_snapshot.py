@@ -40,6 +40,7 @@ def test_expectations(solution):
     assert snapshot.expect("x^4") == pytest.approx(POSITION.moment(4), rel=3e-4)
     assert snapshot.expect(lambda x, v: x * v) == pytest.approx(COV[0, 1] + MEAN.prod(), abs=1e-4)
     assert snapshot.expect(lambda x: x > 0.7) == pytest.approx(POSITION.sf(0.7), abs=1e-4)
+    assert snapshot.expect(lambda x, v: x > 0.5) == pytest.approx(POSITION.sf(0.5), abs=1e-4)
 
 
 def test_bulk_velocity_is_the_regression_line(solution):
