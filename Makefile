@@ -19,8 +19,9 @@ lint: $(READY)
 cases: $(READY)
 	cd cases && for script in *.py; do ../$(BIN)/python $$script || exit; done
 
+# The allocator keeps its pages, or a rival that makes temporary arrays would be timed on page faults.
 bench: $(READY)
-	for script in benchmarks/bench_*.py; do $(BIN)/python $$script || exit; done
+	for script in benchmarks/bench_*.py; do MALLOC_MMAP_THRESHOLD_=1000000000 MALLOC_TRIM_THRESHOLD_=2000000000 $(BIN)/python $$script || exit; done
 
 check-install:
 	PYTHON=$(PYTHON) sh tests/check_install.sh
