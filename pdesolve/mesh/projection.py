@@ -9,7 +9,7 @@ It interpolates, and it keeps the mass and the low moments of whatever it spread
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numba import njit
@@ -24,7 +24,7 @@ REACH = 7.8  # deviations, beyond which a Gaussian weight is round-off
 RESOLVED = 2.5  # cells; a Gaussian this wide needs no filtering
 DENSE_BANDS = 8  # a matrix up to this many bands wide is faster kept dense
 
-Matrix = Array | sparse.csr_array
+Matrix: TypeAlias = Array | sparse.csr_array
 
 
 class Band(NamedTuple):

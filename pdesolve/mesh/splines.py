@@ -5,6 +5,7 @@ from numba import njit, prange
 from scipy import fft
 
 from ..models.arguments import Array
+from ..schemes.simd import LANES, load, splat, total
 
 # Coefficients per axis, by the number of axes. A point costs this to the power of the number of axes.
 TAPS = {1: 16, 2: 14, 3: 10, 4: 8, 5: 6, 6: 6}
@@ -22,8 +23,12 @@ def coefficients(values: Array) -> Array:
 
 
 def evaluate(spline: Array, at: Array) -> Array:
-    """The spline at the (n, axes) points `at`, given in cells with the centre of cell j at j."""
-    return _evaluate(spline.ravel(), np.array(spline.shape), np.ascontiguousarray(at), TAPS[spline.ndim])
+    """The spline at the (n, axes) points `at`, given in cells with the centre of cell j at j, and inside the box."""
+    taps, result = TAPS[spline.ndim], np.empty(len(at))
+    padded = np.pad(spline, [(0, 0)] * (spline.ndim - 1) + [(taps // 2, taps // 2 + LANES)], "symmetric")
+    order = np.argsort(at[:, 0].astype(np.int16), kind="stable") if spline.ndim > 2 else slice(None)  # for the cache
+    result[order] = _evaluate(padded.ravel(), np.array(padded.shape), np.ascontiguousarray(at[order]), taps)
+    return result
 
 
 def draw(spline: Array, n: int, rng: np.random.Generator) -> Array:
@@ -62,33 +67,36 @@ def _basis(t: float, weights: Array) -> None:
 
 @njit(cache=True, fastmath=True, parallel=True)
 def _evaluate(spline: Array, shape: Array, at: Array, taps: int) -> Array:
+    """The last axis of the flat `spline` is padded, so that a point's coefficients along it are adjacent."""
     n, axes = at.shape
     result = np.empty(n)
     for block in prange((n + 255) // 256):
-        weights, cells = np.empty(taps), np.empty(taps, np.uint64)
-        shares, offsets = np.empty(taps ** (axes - 1)), np.empty(taps ** (axes - 1), np.uint64)
+        weights, cells = np.zeros(taps + LANES), np.empty(taps, np.int64)
+        shares, offsets = np.empty(taps ** (axes - 1)), np.empty(taps ** (axes - 1), np.int64)
         for p in range(block * 256, min(block * 256 + 256, n)):
-            shares[0], offsets[0], lines = 1.0, 0, 1
+            shares[0], offsets[0], lines, knot = 1.0, 0, 1, 0
             for a in range(axes):
                 knot = int(np.floor(at[p, a]))
-                _basis(at[p, a] - knot, weights)
+                _basis(at[p, a] - knot, weights[:taps])
+                if a == axes - 1:
+                    break
                 for k in range(taps):
                     cell = knot - taps // 2 + 1 + k
                     while not 0 <= cell < shape[a]:
                         cell = -1 - cell if cell < 0 else 2 * shape[a] - 1 - cell
                     cells[k] = cell
-                if a < axes - 1:  # extend the outer product, in place and from its end
-                    for line in range(lines - 1, -1, -1):
-                        share, offset = shares[line], offsets[line]
-                        for k in range(taps):
-                            shares[line * taps + k] = share * weights[k]
-                            offsets[line * taps + k] = (offset + cells[k]) * np.uint64(shape[a + 1])
-                    lines *= taps
-            total = 0.0
-            for k in range(taps):
-                column = 0.0
+                for line in range(lines - 1, -1, -1):  # extend the outer product, in place and from its end
+                    share, offset = shares[np.uint64(line)], offsets[np.uint64(line)]
+                    for k in range(taps):
+                        to = np.uint64(line * taps + k)
+                        shares[to], offsets[to] = share * weights[k], (offset + cells[k]) * shape[a + 1]
+                lines *= taps
+            sums = splat(0.0)
+            for k in range(0, taps, LANES):
+                column = other = splat(0.0)
                 for line in range(lines):
-                    column += shares[line] * spline[offsets[line] + cells[k]]
-                total += weights[k] * column
-            result[p] = total
+                    term = splat(shares[np.uint64(line)]) * load(spline, offsets[np.uint64(line)] + knot + 1 + k)
+                    column, other = other, column + term
+                sums += (column + other) * load(weights, k)
+            result[p] = total(sums)
     return result

@@ -104,7 +104,7 @@ class Table:
         return values.reshape([len(cuts) - 1 for cuts in edges])
 
     def average(self, function: Callable[[Sequence[Array]], Array], refine: bool = True) -> float:
-        """The mean of `function` of the coordinates. With `refine`, a rough integrand is summed on a much finer mesh."""
+        """The mean of `function` of the coordinates. With `refine`, a rough integrand is summed on a finer mesh."""
 
         def on(shape: Sequence[int]) -> tuple[float, float]:
             lines, values = (

@@ -17,6 +17,7 @@ from ..models.laws import Normal, tensor_rule
 from ..models.problem import Problem
 from ..models.starts import Part
 from .closed_forms import GaussianSnapshot
+from .points import as_points
 from .snapshot import Snapshot
 from .solution import Frame, Solution
 
@@ -50,8 +51,8 @@ class Flow(Snapshot):
 
     def velocity_at(self, points: Any) -> Array:
         """u at `points` of shape (n, d), with that shape."""
-        at = self._as_points(points)
-        return self._velocity(at.reshape(-1, self.dim)).reshape(at.shape)
+        at, shape = as_points(points, self.axes, finite=False)
+        return self._velocity(at).reshape(*shape, self.dim)
 
     def _velocity(self, points: Array) -> Array:
         raise NotImplementedError

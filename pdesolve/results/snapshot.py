@@ -13,6 +13,7 @@ from ..models.fields import Field, FieldLike
 from ..models.laws import Law
 from ..models.problem import Problem
 from ..models.starts import AT_REST, Part
+from .points import as_points
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -120,20 +121,10 @@ class Snapshot:
         self._require_velocity("fluid")
         return flow_of(self)
 
-    def _as_points(self, points: Any) -> Array:
-        at, count = np.asarray(points, dtype=float), len(self.axes)
-        if at.ndim < 2 and (count == 1 or at.size == count):
-            at = at.reshape(-1, count)
-        if at.ndim < 2 or at.shape[-1] != count:
-            raise ValueError(f"points has shape {at.shape}: give shape (n, {count}), for {', '.join(self.axes)}")
-        if np.isnan(at).any():
-            raise ValueError("points holds NaN")
-        return at
-
     def pdf(self, points: Any) -> Array:
         """The density at `points` of shape (n, axes), and 0 outside the box."""
-        at = self._as_points(points)
-        return self._pdf(at.reshape(-1, len(self.axes))).reshape(at.shape[:-1])
+        at, shape = as_points(points, self.axes, finite=False)
+        return self._pdf(at).reshape(shape)
 
     def _pdf(self, points: Array) -> Array:
         return self.table.at_points(points)

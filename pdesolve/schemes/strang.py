@@ -103,7 +103,7 @@ def _drift_shifts(layout: Layout, run: Flight, step: int) -> Array:
 def _kick_shifts(layout: Layout, run: Flight, step: int) -> Array:
     """v −= Lᵀ∇U (1 − e^{−γ dt})/γ, in cells. The matrix before it contracts towards the box's middle, not v = 0."""
     d = len(run.L)
-    shifts = np.zeros(run.gradient.shape)
+    shifts = np.zeros((d, len(run.masses)))
     for i in range(d):
         push = mass = 0.0
         for cell in range(shifts.shape[1]):

@@ -1,16 +1,11 @@
 """The kinetic equation, as the driver sees it."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import Any
 
-from ...mesh.table import l1_difference
-from ...models.arguments import as_count
+from ...mesh.table import Table, l1_difference
+from ...models.arguments import Array, as_count
 from ...models.problem import Problem
-from ...results.solution import Frame, Solution
-from ..equation import Effort
-from ..equilibrium import log_partition
-from ..outputs import Recorder
+from ..densities import DensityEquation
 from ..settings import Settings
 from .limits import Limits
 from .march import March
@@ -26,10 +21,12 @@ SMOOTH_RATIO, KINKED_RATIO = 4.0, 5.0
 INTERACTING_SHARE = 0.6  # of tol, which leaves an ensemble room to amplify its errors
 
 
-class Equation:
+class Equation(DensityEquation):
+    fluxes = "upwind fluxes"
+
     def __init__(self, problem: Problem, settings: Settings) -> None:
         _check_density(problem)
-        self.problem, self.settings, self.effort = problem, settings, Effort()
+        super().__init__(problem, settings)
         self.limits = Limits(problem, settings, self.effort)
         self.first_tol = settings.tol * (INTERACTING_SHARE if problem.model.preconditioner.interacting else 1)
 
@@ -43,40 +40,16 @@ class Equation:
     def begin(self, tol: float) -> March:
         return March(self.problem, self.settings, tol, self.limits)
 
-    def tolerance(self, march: March) -> float:
-        return self.settings.tol
-
     def error(self, march: March, check: March) -> float:
         assert march.table is not None and check.table is not None
         ratio = KINKED_RATIO if march.kinked.any() else SMOOTH_RATIO
         return l1_difference(march.table, check.table, check.table.mass) / ratio + abs(march.outflow)
 
-    def start_frame(self, recorder: Recorder) -> Frame:
-        table, error = tabulate_start(self.problem, self.settings)
-        return recorder.density_frame(self.problem.start.time, table, 1 - table.mass, error)
+    def start_table(self) -> tuple[Table, float]:
+        return tabulate_start(self.problem, self.settings)
 
-    def frame(self, march: March, error: float, recorder: Recorder) -> Frame:
-        assert march.table is not None
-        return recorder.density_frame(march.time, march.table, march.outflow, error)
-
-    def complaints(self, march: March | None) -> Iterator[str]:
-        settings, tol = self.settings, self.settings.tol
-        if settings.grid:
-            bounds = outline_start(self.problem, tol / 2)[0]
-            cut = (bounds[:, 0] < settings.grid.bounds[:, 0]) | (bounds[:, 1] > settings.grid.bounds[:, 1])
-            leaks, space = (march.errors.leaks.sum(axis=1), march.errors.space) if march else (0 * cut, 0 * cut)
-            for i, name in enumerate(self.problem.axes):  # a coarse axis rings out of the box, and a cut one is rough
-                if cut[i] or leaks[i] > max(tol, space[i]):
-                    yield f"the grid loses mass along {name} (see mass): widen that axis, or leave grid out"
-                elif space[i] > tol and not cut.any():
-                    yield f"the grid under-resolves {name}, for an L1 error of about {space[i]:.0e}: give it more cells"
-        if march and settings.dt and settings.has_tol and march.errors.time > tol:
-            yield f"dt = {settings.dt:g} gives an L1 error of about {march.errors.time:.0e}, above tol: shorten it"
-
-    def solution(self, frames: Sequence[Frame]) -> Solution:
-        partition = partial(log_partition, self.problem.model, self.problem.dim, self.settings.tol)
-        method = self.settings.describe("kinetic equation", "upwind fluxes")
-        return Solution(self.problem, frames, method, partition, self.effort.work)
+    def start_bounds(self, tail: float) -> Array:
+        return outline_start(self.problem, tail)[0]
 
 
 def _check_density(problem: Problem) -> None:

@@ -88,7 +88,7 @@ def _beside(marked: NDArray[np.bool_], shape: tuple[int, ...]) -> NDArray[np.boo
     if not marked.any():
         return marked
     rolled = [[np.roll(cells.reshape(shape), by, i).ravel() for by in (-1, 0, 1)] for i, cells in enumerate(marked)]
-    return np.array(rolled).any(axis=1)
+    return np.logical_or.reduce(rolled, axis=1)
 
 
 def moment_change(before: Table, after: Table) -> float:

@@ -269,7 +269,7 @@ class March:
             self.limits.count_steps(count, start.values.size)
             on_time(self.time + span * (done := done + count) / (6 * steps))
 
-        scheme = KineticScheme(self.model, grid, start.values, order, follow, negligible, self.kinked.any())
+        scheme = KineticScheme(self.model, grid, start.values, order, follow, negligible, bool(self.kinked.any()))
         return Segment(scheme, span, steps, on_steps)
 
     def _adapt_step(self, used: float, excess: float, longest: float) -> None:

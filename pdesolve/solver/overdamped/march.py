@@ -51,6 +51,10 @@ class March:
         self.widest = np.full(self.dim, np.inf)  # cells that are not to be tried again soon
 
     @property
+    def outflow(self) -> float:
+        return 1 - self.table.mass if self.table else 0.0
+
+    @property
     def estimate(self) -> float:
         return self.errors.total
 

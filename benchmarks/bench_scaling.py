@@ -1,0 +1,72 @@
+"""How the kinetic solver uses the machine: start-up, one step, threads, memory, and jobs of ten times the size."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import timeit
+import tracemalloc
+import warnings
+
+import numba
+import numpy as np
+
+import pdesolve as ps
+from pdesolve.schemes.kinetic import KineticScheme
+
+warnings.simplefilter("ignore", ps.AccuracyWarning)
+K1 = "import pdesolve as ps; ps.solve(ps.Langevin('x^2/2'), ps.Gaussian(2, 0.25, velocity_cov=0.5), 2)"
+LINE, LINE_START = ps.Langevin("x^4/4 + x^2/2", preconditioner="covariance"), ps.Gaussian(0.8, 0.3)
+PLANE, PLANE_START = ps.Langevin("x^2 + 0.8*x*y + y^2/2", preconditioner="covariance"), ps.Gaussian([1, -1], 0.6)
+
+
+def best(call, repeat=3):
+    return min(timeit.repeat(call, number=1, repeat=repeat))
+
+
+def process(code, repeat=3, **variables):
+    return best(lambda: subprocess.run([sys.executable, "-c", code], env=os.environ | variables, check=True), repeat)
+
+
+with tempfile.TemporaryDirectory() as empty:
+    print(f"the very first run of K1: {process(K1, 1, NUMBA_CACHE_DIR=empty):.1f} s")
+print(f"import pdesolve: {process('import pdesolve'):.2f} s; a new process that solves K1: {process(K1):.2f} s")
+
+threads = numba.get_num_threads()
+seconds = []
+for count in (threads, 1):
+    numba.set_num_threads(count)
+    seconds.append(best(lambda: ps.solve(PLANE, PLANE_START, 2, tol=1e-6)))
+print(f"a 4-D solve on {threads} threads is {seconds[1] / seconds[0]:.2f} times as fast as on one")
+
+grid = ps.Grid([(-7, 7, 64)] * 2, [(-7, 7, 64)] * 2)
+values = ps.exact(PLANE, PLANE_START, 1).at(1).law.on_mesh(grid.centres)
+work, scaling = np.empty_like(values), best(lambda: np.multiply(values, 1.0, out=values))
+for order in (19, 63):
+    scheme = KineticScheme(PLANE, grid, values, order, False, 1e-7)
+    one, five = (best(lambda k=k, s=scheme: s.run(work, 0.1 * k, k, None, lambda count: None, False)) for k in (1, 5))
+    step = (five - one) / 4
+    print(
+        f"a step on 64⁴ cells at order {order}: {1e9 * step / grid.size:.1f} ns a cell, {step / scaling:.0f} scalings"
+    )
+
+tracemalloc.start()
+solution = ps.solve(PLANE, PLANE_START, 0.5, grid=ps.Grid((-7, 7, 56), (-7, 7, 56)), keep="moments")
+print(f"peak memory: {tracemalloc.get_traced_memory()[1] / (8 * solution.frames[0].grid.size):.2f} copies of the grid")
+tracemalloc.stop()
+
+
+def fixed(cells, steps):
+    return ps.solve(
+        LINE, LINE_START, 1, grid=ps.Grid((-4, 4, round(cells**0.5)), (-7, 7, round(cells**0.5))), dt=1 / steps
+    )
+
+
+jobs = {
+    "cells": lambda k: fixed(40_000 * k, 8),
+    "steps": lambda k: fixed(10_000, 32 * k),
+    "outputs": lambda k: ps.solve(LINE, LINE_START, np.linspace(0.1, 2, 20 * k)),
+    "particles": lambda k: ps.simulate(LINE, LINE_START, 2, 10**5 * k, seed=0),
+}
+for name, job in jobs.items():
+    print(f"ten times the {name}: {best(lambda job=job: job(10)) / best(lambda job=job: job(1)):.1f} times the time")
