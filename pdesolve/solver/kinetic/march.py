@@ -139,9 +139,12 @@ class March:
         return left if steps == steps_left else left * steps / steps_left, steps
 
     def _budget(self, span: float) -> Budget:
-        duration = self.problem.times[-1] - self.problem.start.time
-        share = segment_share(self.segments, span / duration, span / (MOST_STEPS * self.dt))
-        return self._shared(self.tol * (OPENING_BUDGET if self._is_opening else share))
+        if self._is_opening:
+            return self._shared(OPENING_BUDGET * self.tol)
+        of_run = span / (self.problem.times[-1] - self.problem.start.time)
+        budget = self._shared(self.tol * segment_share(self.segments, of_run, span / (MOST_STEPS * self.dt)))
+        # Other errors fade in a long run, but mass that has left stays lost.
+        return budget._replace(leaks=self._shared(self.tol * segment_share(self.segments, of_run, 0)).leaks)
 
     def _shared(self, total: float) -> Budget:
         time, space, leaks = Budget.of(total, self.interacting)
@@ -225,7 +228,7 @@ class March:
             self.amplified += self.errors.in_moments * moment_change(start, result)
         if not fixed:
             details = grid.widths * self._resolution(levels)
-            leak = self._face_leak(self._shared(min(self._budget(span).total, 0.1 * self.tol)))
+            leak = min(self._face_leak(self._budget(span)), self._face_leak(self._shared(0.1 * self.tol)))
             self.forecast = foresee(self.forecast, start, result, segment, found, details, leak, self.dt)
         self.table, self.segments = result, self.segments + 1
         return True
@@ -259,7 +262,7 @@ class March:
         self, start: Table, span: float, steps: int, follow: bool, budget: Budget, on_time: Callable[[float], None]
     ) -> Segment:
         grid, order = start.grid, self.settings.order
-        negligible = NEGLIGIBLE * budget.total * (0.01 if self._is_opening else 1)
+        negligible = min(NEGLIGIBLE * budget.total, 2 * budget.leaks) * (0.01 if self._is_opening else 1)
         if self.settings.grid:  # stay below the grid's own error, which a convergence study is there to measure
             negligible = min(negligible, roughness(start.values, grid.cell_volume, order + 1).max())
         done = 0
