@@ -19,10 +19,13 @@ from .fluid_passes import BLOCK, Fluid, serial_pass, threaded_pass
 from .forces import slopes
 from .simd import LANES
 
-STENCILS = {1: (0, 0, 60, 0, 0), 3: (0, -10, 50, 20, 0), 5: (2, -13, 47, 27, -3)}  # by order, in 60ths
+# By order, in 60ths. The last is a quarter of the way from the centred stencil of sixth order to the upwind one, and so
+# has a quarter of that one's error, and of its damping.
+STENCILS = {1: (0, 0, 60, 0, 0, 0), 3: (0, -10, 50, 20, 0, 0), 5: (1.25, -9.25, 39.5, 34.5, -6.75, 0.75)}
 STAGES = 10
-MOST_TRAVEL = 0.33  # cells in a substep of dt/6, summed over the axes; ρ stays positive up to 1/3
-AIMED_TRAVEL = 0.3  # nearer to the limit there are fewer steps, and more that have to be redone
+MOST_TRAVEL = 0.33  # cells in a substep of dt/6, summed over the axes; a jump stays monotone up to 1/3
+SMOOTH_TRAVEL = 0.5  # where there is no jump: beyond it the flux that keeps ρ ≥ 0 is too little for a steep tail
+AIM = 0.3 / MOST_TRAVEL  # of the limit: nearer to it there are fewer steps, and more that have to be redone
 RUN_UP = 1 / 40  # of the box: gas at rest counts as moving at the speed that the force gives it over this distance
 CELLS_PER_THREAD = 6_000  # below this, waking another thread costs more than it saves
 
@@ -36,7 +39,8 @@ class Orders(NamedTuple):
     age: float  # the time since the start, from which the drag has been relaxing the velocity
     first_relaxation: float  # κ dt at the start
     leak: float  # a step that would lose more mass than this through the faces is not taken, and ends the run
-    travel: float = AIMED_TRAVEL
+    most_travel: float = MOST_TRAVEL
+    aim: float = AIM
 
 
 class Run(NamedTuple):
@@ -86,6 +90,7 @@ class FluidScheme:
             order=order,
             pressure=model.pressure,
             drag=model.drag,
+            most_travel=MOST_TRAVEL,
         )
         self._box(f.floor)[:] = vacuum / grid.cell_volume
         self._box(f.gradient)[:] = self.slopes.gradient.reshape(d, *grid.shape)
@@ -107,7 +112,7 @@ class FluidScheme:
         return self._padded(array)[index]
 
     def run(self, state: Array, orders: Orders) -> Outcome:
-        f, preconditioner = self.fluid, self.model.preconditioner
+        f, preconditioner = self.fluid._replace(most_travel=orders.most_travel), self.model.preconditioner
         f.state[:] = 0
         self._box(f.state)[:] = state
         if not preconditioner.interacting:
@@ -160,9 +165,9 @@ def _steps(
             last_rate = rate
             _copy(f.state.ravel(), registers[0].ravel())
             _copy(f.L.ravel(), earlier[0])
-        elif rate * dt / 6 > MOST_TRAVEL:
+        elif rate * dt / 6 > f.most_travel:
             _copy(registers[0].ravel(), f.state.ravel())
-            stage, retry = 0, dt * max(0.9 * AIMED_TRAVEL / (rate * dt / 6), 0.3)
+            stage, retry = 0, dt * max(0.9 * AIM * f.most_travel / (rate * dt / 6), 0.3)
             continue
         run(f, passes.FLUXES, 0.0)
         run(f, passes.UPDATE, dt / 6)
@@ -269,7 +274,10 @@ def _next_step(f: Fluid, lengths: Array, orders: Orders, elapsed: float, rate: f
         if push:
             gained += min(math.sqrt(push * lengths[k]), push / f.drag) / f.widths[k]
     relaxing = orders.first_relaxation * math.exp(min(f.drag * (orders.age + elapsed) / 5, 600.0)) / f.drag
-    dt, left = min(6 * orders.travel / max(rate, gained), relaxing, orders.longest, retry), orders.span - elapsed
+    dt, left = (
+        min(6 * orders.aim * f.most_travel / max(rate, gained), relaxing, orders.longest, retry),
+        orders.span - elapsed,
+    )
     if not dt > 1e-14 * left:
         raise FloatingPointError("the step is lost in round-off")
     return left / max(math.ceil(left / dt - 1e-9), 1)

@@ -43,7 +43,7 @@ class Fluid(NamedTuple):
     tallies: Array  # by block: what the last pass has summed
     strides: NDArray[np.int64]
     widths: Array
-    stencil: Array  # from the cells j−2 … j+2 to face j
+    stencil: Array  # from the cells j−2 … j+3 to face j
     L: Array
     lag: Array  # PRIMITIVES first adds −lagᵀ∇U to the velocity
     first: int  # the passes work on the cells from `first` up to `last`
@@ -51,6 +51,7 @@ class Fluid(NamedTuple):
     order: int
     pressure: float
     drag: float
+    most_travel: float  # the cells that waves may cross in a substep, summed over the axes
 
 
 @_inner
@@ -77,15 +78,16 @@ def _monotone(value: Any, v: Any) -> Any:
 
 @_inner
 def _at_face(v: Any, w: Any) -> Any:
-    return w[0] * v[0] + w[1] * v[1] + w[2] * v[2] + w[3] * v[3] + w[4] * v[4]
+    return w[0] * v[0] + w[1] * v[1] + w[2] * v[2] + w[3] * v[3] + w[4] * v[4] + w[5] * v[5]
 
 
 @_inner
-def _five(array: Array, at: int, step: int) -> Any:
+def _six(array: Array, at: int, step: int) -> Any:
     """The cells about `at`, upwind first."""
     before, after = at - step, at + step
     return (
-        load(array, before - step), load(array, before), load(array, at), load(array, after), load(array, after + step)
+        load(array, before - step), load(array, before), load(array, at), load(array, after), load(array, after + step),
+        load(array, after + 2 * step),
     )  # fmt: skip
 
 
@@ -93,7 +95,7 @@ def _five(array: Array, at: int, step: int) -> Any:
 def _carried(weights: Any, v: Any, about: Any) -> Any:
     return (
         weights[0] * (v[0] - about), weights[1] * (v[1] - about), weights[2] * (v[2] - about),
-        weights[3] * (v[3] - about), weights[4] * (v[4] - about),
+        weights[3] * (v[3] - about), weights[4] * (v[4] - about), weights[5] * (v[5] - about),
     )  # fmt: skip
 
 
@@ -101,13 +103,14 @@ def _carried(weights: Any, v: Any, about: Any) -> Any:
 def _fluxes(f: Fluid, begin: int, end: int) -> None:
     """HLL splitting, F = [s⁺(f − s⁻q) − s⁻(f − s⁺q)]/(s⁺ − s⁻), with each part reconstructed from its upwind side.
 
-    A part's mass flux is within [0, 3] times that of its cell, which keeps ρ ≥ 0. It carries a velocity that is
+    A part's mass flux is below 1/`most_travel` times that of its cell, which keeps ρ ≥ 0. It carries a velocity that is
     within the bounds of u, and a pressure that is tied to it, so that thin gas gets no more momentum than mass.
     """
     density, velocity, normal, flux, L = f.density, f.velocity, f.normal, f.flux, f.L
     d, cells, zero, tiny = len(L), len(density), splat(0.0), splat(TINY)
-    w = splat(f.stencil[0]), splat(f.stencil[1]), splat(f.stencil[2]), splat(f.stencil[3]), splat(f.stencil[4])
-    is_plain, reach = f.order == 1, 0 if f.order == 1 else 2
+    s = f.stencil
+    w = splat(s[0]), splat(s[1]), splat(s[2]), splat(s[3]), splat(s[4]), splat(s[5])
+    is_plain, reach, cap = f.order == 1, 0 if f.order == 1 else 2, splat(0.99 / f.most_travel)
     for k in range(d):
         stride, row, square = f.strides[k], k * (d + 1) * cells, 0.0
         for i in range(d):
@@ -129,10 +132,10 @@ def _fluxes(f: Fluid, begin: int, end: int) -> None:
                 share, against = ((zero - slow) * scale, fast) if side else (fast * scale, slow)
                 if not exceeds(share, zero):
                     continue
-                rho = _five(density, at, step)
-                a = _carried(rho, _five(normal, k * cells + at, step), against)
+                rho = _six(density, at, step)
+                a = _carried(rho, _six(normal, k * cells + at, step), against)
                 unclipped = a[2] if is_plain else _monotone(_at_face(a, w), a)
-                size = smaller(larger(sign * unclipped, zero), splat(3.0) * sign * a[2])
+                size = smaller(larger(sign * unclipped, zero), cap * sign * a[2])
                 mass, pushed = share * sign * size, zero
                 store(flux, row + j, load(flux, row + j) + mass)
                 if sound > 0:
@@ -140,7 +143,7 @@ def _fluxes(f: Fluid, begin: int, end: int) -> None:
                     pushed = share * smaller(larger(pushed, zero), splat(2 / sound) * size)
                 inverse = sign / larger(sign * unclipped, tiny)
                 for i in range(d):
-                    u, to = _five(velocity, i * cells + at, step), row + (i + 1) * cells + j
+                    u, to = _six(velocity, i * cells + at, step), row + (i + 1) * cells + j
                     carried = u[2]
                     if not is_plain:
                         carried = _monotone(u[2] + _at_face(_carried(a, u, u[2]), w) * inverse, u)

@@ -11,7 +11,7 @@ from ...mesh.cells import Cells, remap
 from ...mesh.grid import Axis, Grid
 from ...models.arguments import Array
 from ...models.problem import Problem
-from ...schemes.fluid import STAGES, FluidScheme, Orders, Outcome
+from ...schemes.fluid import MOST_TRAVEL, SMOOTH_TRAVEL, STAGES, FluidScheme, Orders, Outcome
 from ..equation import Checkpoint
 from ..planner import hull
 from ..settings import Settings
@@ -24,7 +24,7 @@ from .placement import place, tabulated
 TAIL = {1: 3e-5, 2: 3e-4, 3: 1e-3}
 FIXED_VACUUM = 1e-14  # the mass of all the cells of a fixed grid that count as empty
 LOOSEST_TOL = 0.03  # a second run that is coarser still would say nothing
-FIRST_STEPS = 6
+FIRST_STEPS = {1: 32, 2: 6, 3: 6}  # by dimension: the cost of a segment against that of redoing one
 LONGEST_RELAXATION = 2.0  # κ dt at the start, when dt is given
 FULL_STEP_CELLS = 32  # per axis of a fixed grid, up to which the steps are as long as the waves allow
 SEGMENT_WORK = 2e7  # cell updates, so that a run can be stopped and saved every second or so
@@ -63,7 +63,7 @@ class March:
         self, problem: Problem, settings: Settings, tol: float, limits: Limits, crossing: float | None
     ) -> None:
         self.problem, self.settings, self.tol, self.limits, self.crossing = problem, settings, tol, limits, crossing
-        self.time, self.steps, self.outflow, d = problem.start.time, FIRST_STEPS, 0.0, problem.dim
+        self.time, self.steps, self.outflow, d = problem.start.time, FIRST_STEPS[problem.dim], 0.0, problem.dim
         self.leaks, self.room, self.pushed = np.zeros((d, 2)), np.zeros((d, 2)), np.zeros((d, 2), bool)
         self.resolution = regrid.Resolution(tol, first_tolerance(settings), settings.order)
         self.log_widths = np.zeros(d)  # their integral over time
@@ -204,11 +204,12 @@ class March:
         if settings.dt:
             return orders
         if settings.grid is None:  # the error of a step falls as (κ dt)⁵
-            return orders._replace(first_relaxation=min((100 * self.tol) ** 0.25, 1.0))
+            travel = np.interp(self.reading.sharpness.max(), regrid.MARGIN_SHARPNESS, (SMOOTH_TRAVEL, MOST_TRAVEL))
+            return orders._replace(first_relaxation=min((100 * self.tol) ** 0.25, 1.0), most_travel=float(travel))
         # Steps of fourth order must shrink faster than the cells, to leave the order of the cells to be seen.
         fineness = FULL_STEP_CELLS / max(grid.shape)
         share = min(fineness ** max(settings.order / 4 - 1, 0), 1)
-        return orders._replace(first_relaxation=min(0.5 * fineness * share, 1.0), travel=orders.travel * share)
+        return orders._replace(first_relaxation=min(0.5 * fineness * share, 1.0), aim=orders.aim * share)
 
     def checkpoint(self) -> Checkpoint:
         return {name: getattr(self, name) + 0 for name in SAVED} | {
@@ -226,7 +227,8 @@ class March:
 
 def _covering(bounds: Array, widths: Array) -> Grid:
     """Cells that divide `bounds`, where a uniform start has its jumps, and a rim of empty ones."""
-    axes, rim = [Axis.covering(low, high, w) for (low, high), w in zip(bounds, widths, strict=True)], regrid.RIM_CELLS
+    axes = [Axis.covering(low, high, w) for (low, high), w in zip(bounds, widths, strict=True)]
+    rim = regrid.RIM_CELLS + regrid.free_cells(axes[0].cells, len(axes))
     return Grid([Axis(a.low - rim * a.width, a.high + rim * a.width, a.cells + 2 * rim) for a in axes])
 
 

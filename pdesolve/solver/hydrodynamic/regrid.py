@@ -11,7 +11,7 @@ from ...models.arguments import Array
 from .gauges import ERROR_PER_ROUGHNESS, GAUSSIAN_ROUGHNESS, Reading
 
 AIM = 0.4  # of the local tolerance, for a new grid
-SMOOTH_MARGIN = {1: 0.03, 2: 1.0, 3: 4.0}  # on that for a smooth flow, by dimension: cells are free on a line
+SMOOTH_MARGIN = {1: 0.09, 2: 3.0, 3: 4.0}  # on that for a smooth flow, by dimension: cells are free on a line
 POINT_MASS_MARGIN = 0.65  # on a line, where it is cheaper than the finer run that a near miss would bring
 SHOCK_ALLOWANCE = 100.0  # on the default tolerance, once there is a shock
 SHOCK_CELLS = {1: 128, 2: 14, 3: 4}  # per deviation, by dimension: what is then spent, unless the allowance needs more
@@ -26,6 +26,7 @@ BANDS = ((0.7, 0.5), (0.9, 0.7), (1.25, 1.5))
 LEAST_FACTOR, MOST_FACTOR = 0.4, 2.0
 WIDEST = 0.65  # cell, in deviations
 RIM_CELLS, RIM = 3, 0.04  # empty cells beyond the support, and as a part of it
+FREE_CELLS, FREE_RIM = 40, 0.4  # the most that a line gets besides, since they cost less than a new grid
 SPARE = 1.25  # by which a box may be too long before it is cut
 
 
@@ -86,6 +87,11 @@ def next_widths(grid: Grid, reading: Reading, wanted: Array) -> Array:
     return grid.widths * np.where((low <= ratio) & (ratio <= high), 1, changed)
 
 
+def free_cells(held: int, dim: int) -> int:
+    """Cells to spread into, at each end of `held` ones."""
+    return min(FREE_CELLS, round(FREE_RIM * held)) if dim == 1 else 0
+
+
 def next_grid(grid: Grid, density: Array, widths: Array, tail: float, room: Array, pushed: Array) -> Grid:
     """A grid with these widths over all but `tail` of the mass, with `room` more cells at each of the (axes, 2) ends.
 
@@ -96,7 +102,7 @@ def next_grid(grid: Grid, density: Array, widths: Array, tail: float, room: Arra
         masses = line_sums(density, i) * grid.cell_volume
         empty = np.array([(np.cumsum(side) > tail).argmax() for side in (masses, masses[::-1])]) * ~pushed[i]
         held, ratio = axis.cells - empty.sum(), width / axis.width
-        added = np.ceil(room[i] + max(ratio, 1) * RIM_CELLS + RIM * held) - empty
+        added = np.ceil(room[i] + max(ratio, 1) * RIM_CELLS + RIM * held + free_cells(held, density.ndim)) - empty
         if abs(ratio - 1) > 1e-9:
             low, high = axis.low - added[0] * axis.width, axis.high + added[1] * axis.width
             cells = math.ceil((high - low) / width)
