@@ -42,7 +42,7 @@ def main():
             "pdesolve": lambda n=n: ps.simulate(MODEL, START, end, n, dt=DT, seed=0).at(end).position,
             "JAX": lambda compiled=compiled: np.asarray(compiled(0)[0]),
         }
-        print(f"{n:,} particles, {STEPS} steps; the mean's sampling noise is about {np.sqrt(law.cov[0, 0] / n):.0e}")
+        print(f"{n:,} particles, {STEPS} steps; independent draws would miss by {np.sqrt(law.cov[0, 0] / n):.0e}")
         seconds = {}
         for name, run in runs.items():
             run()
