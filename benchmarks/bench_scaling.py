@@ -17,7 +17,10 @@ from pdesolve.schemes.kinetic import KineticScheme
 warnings.simplefilter("ignore", ps.AccuracyWarning)
 K1 = "import pdesolve as ps; ps.solve(ps.Langevin('x^2/2'), ps.Gaussian(2, 0.25, velocity_cov=0.5), 2)"
 LINE, LINE_START = ps.Langevin("x^4/4 + x^2/2", preconditioner="covariance"), ps.Gaussian(0.8, 0.3)
-PLANE, PLANE_START = ps.Langevin("x^2 + 0.8*x*y + y^2/2", preconditioner="covariance"), ps.Gaussian([1, -1], 0.6)
+PLANE, PLANE_START = (
+    ps.Langevin("x^2 + 0.8*x*y + y^2/2", preconditioner="covariance"),
+    ps.Gaussian([1, -1], [[0.5, 0.1], [0.1, 0.8]]),
+)
 
 
 def best(call, repeat=3):
@@ -33,11 +36,13 @@ with tempfile.TemporaryDirectory() as empty:
 print(f"import pdesolve: {process('import pdesolve'):.2f} s; a new process that solves K1: {process(K1):.2f} s")
 
 threads = numba.get_num_threads()
-seconds = []
-for count in (threads, 1):
-    numba.set_num_threads(count)
-    seconds.append(best(lambda: ps.solve(PLANE, PLANE_START, 2, tol=1e-6)))
-print(f"a 4-D solve on {threads} threads is {seconds[1] / seconds[0]:.2f} times as fast as on one")
+BANANA = ps.Langevin("x^2/2 + 2*(y - x^2/4)^2", preconditioner="covariance")
+for name, job in {"K3": (PLANE, PLANE_START, 2), "K4": (BANANA, ps.Gaussian([1, 1], 0.25), 3)}.items():
+    seconds = []
+    for count in (threads, 1):
+        numba.set_num_threads(count)
+        seconds.append(best(lambda job=job: ps.solve(*job, tol=1e-5)))
+    print(f"{name} at tol = 1e-5 is {seconds[1] / seconds[0]:.2f} times as fast on {threads} threads as on one")
 
 grid = ps.Grid([(-7, 7, 64)] * 2, [(-7, 7, 64)] * 2)
 values = ps.exact(PLANE, PLANE_START, 1).at(1).law.on_mesh(grid.centres)

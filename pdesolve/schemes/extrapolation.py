@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from itertools import count
 
 import numpy as np
 
@@ -30,7 +31,8 @@ class Segment:
         Those are taken on a sample of the cells, so that three copies of the grid are enough.
         """
         total, work = self.values, np.empty_like(self.values)
-        stride = 1 if total.size < 2**14 else next(s for s in range(29, 10**4) if math.gcd(s, total.size) == 1)
+        sparsest = max(29, min(total.size // 2**15, 499))
+        stride = 1 if total.size < 2**14 else next(s for s in count(sparsest) if math.gcd(s, total.size) == 1)
         samples, leaks = [total.reshape(-1)[::stride].copy()], [self.scout.leaks]
         total *= SIXTH_ORDER[0]
         for multiple, weight in zip(RUNS[1:], SIXTH_ORDER[1:], strict=True):

@@ -9,7 +9,7 @@ from numba import njit
 from ..models.arguments import Array
 
 SAMPLED_SHARE = 1 / 24  # of the lines along an axis: the cost of measuring against its noise
-SAMPLED_LEAST = 48
+SAMPLED_LEAST, SAMPLED_ROOTS = 48, 4.0  # and no more than this many square roots of their number
 
 
 def roughness(values: Array, cell_volume: float, degree: int, phase: int = 0) -> Array:
@@ -50,7 +50,7 @@ def sampled_differences(f: Array, shape: Array, weights: Array, phase: int, sums
     for axis, n in enumerate(shape):
         stride //= n
         lines = len(f) // n
-        count = min(lines, max(SAMPLED_LEAST, int(lines * SAMPLED_SHARE)))
+        count = min(lines, max(SAMPLED_LEAST, int(min(lines * SAMPLED_SHARE, SAMPLED_ROOTS * math.sqrt(lines)))))
         line, difference = np.zeros(n + 2 * half), np.empty(n)
         for sample in range(count):  # one line from each stratum, at an offset that does not repeat
             jitter = (0.6180339887 * sample + 0.7548776662 * phase) % 1.0

@@ -226,7 +226,7 @@ class March:
         self.outflow += signed_leaks.sum()
         if self.interacting:
             self.amplified += self.errors.in_moments * moment_change(start, result)
-        if not fixed:
+        if not fixed and span != self.problem.times[-1] - self.time:
             details = grid.widths * self._resolution(levels)
             leak = min(self._face_leak(self._budget(span)), self._face_leak(self._shared(0.1 * self.tol)))
             self.forecast = foresee(self.forecast, start, result, segment, found, details, leak, self.dt)

@@ -5,6 +5,7 @@ resolved. It is projected with a kernel that keeps its moments, rings until the 
 judged only then. The scheme is linear, so the waves that the grid cannot hold are those that would have died out.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -50,7 +51,7 @@ def plan_opening(problem: Problem, step_share: float, steps: int, tail: float, l
         )
     sharp = first < SHARP_BELOW * last
     if not sharp.any():
-        return Opening(dt, 0.0, foresee(dt, steps)[0] if steps else ahead)
+        return Opening(dt, 0.0, foresee(dt, min(steps, math.ceil(elapsed[-1] / dt)))[0] if steps else ahead)
     last[:, : problem.dim] *= 1.15 / STRETCH  # the wider kernel must pass every wave that survives
     detail = np.where(sharp, last, np.minimum(first, last)).min(axis=0)
     ringing = ahead.bounds[0] + OUTWARD * (RINGING * detail * sharp.any(axis=0))[:, None]
