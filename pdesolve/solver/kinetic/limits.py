@@ -22,6 +22,7 @@ STRAINED_PLANE = {1: 200_000, 2: 14_000, 3: 1_500}
 STRAINED_CELLS, STRAINED_GROWTH = 3e7, 6.0  # a large grid is strained too once a plane has grown so much
 STRAINED_STEP = 1e-6  # of the time that is left
 STRAINED_WORK = 3e9  # cell updates: about half a minute on one core
+KINKED_WORK = 6.0  # times as much across a kink, where the cells are fine from the start and get no finer
 STEP_OVERHEAD = 30_000  # the fixed cost of a step, in cell updates
 RUNAWAY_GROWTH = 4.0  # of the position box
 
@@ -40,7 +41,7 @@ class Limits:
         self.effort.work += steps * cells
         self.effort.strained += self.is_strained * steps * (cells + STEP_OVERHEAD)
 
-    def admit(self, grid: Grid, now: float, span: float, steps: int, held: int) -> None:
+    def admit(self, grid: Grid, now: float, span: float, steps: int, held: int, kinked: bool) -> None:
         """Refuse a segment of `steps` steps on `grid` before any of it is allocated. `held` values are so already."""
         problem, settings = self.problem, self.settings
         self.first_grid = self.first_grid or grid
@@ -58,8 +59,9 @@ class Limits:
         self.is_strained = fine or (settings.dt is None and dt < STRAINED_STEP * left)
         # Hardship that has lasted for some time is expected to last for a part of that again.
         ahead = max(span, min(left, (now - problem.start.time) / 4)) / dt * 6 * (grid.size + STEP_OVERHEAD)
-        if (self.is_strained and self.effort.strained + ahead > STRAINED_WORK * settings.patience) or now + span == now:
-            raise AccuracyError(self._diagnosis(grid, now, dt, fine))
+        most = STRAINED_WORK * settings.patience * (KINKED_WORK if kinked else 1)
+        if (self.is_strained and self.effort.strained + ahead > most) or now + span == now:
+            raise AccuracyError(self._diagnosis(grid, now, dt, fine, kinked))
 
     def _is_sharp(self) -> bool:
         return not outline_start(self.problem, 1e-6)[1].all()
@@ -78,7 +80,7 @@ class Limits:
                 return f"tol={looser:g} would fit"
         return "no tolerance would fit; take a smoother start or fewer dimensions, or use simulate"
 
-    def _diagnosis(self, grid: Grid, now: float, dt: float, fine: bool) -> str:
+    def _diagnosis(self, grid: Grid, now: float, dt: float, fine: bool, kinked: bool) -> str:
         model, d, first = self.problem.model, self.problem.dim, self.first_grid or grid
         state = f"at t = {now:.4g} it needs {'×'.join(map(str, grid.shape))} cells and steps of {dt:.2g}"
         earlier = f"times up to {now:.3g}, " if now > self.problem.start.time else ""
@@ -91,6 +93,11 @@ class Limits:
                 f"the solution blows up: mass runs off along {phase_axes(d)[growth[:d].argmax()]}, because the "
                 f"potential {model.potential} does not confine it, and {state}. What would work: {earlier}a "
                 "potential that rises in every direction"
+            )
+        if kinked:
+            return (
+                f"the kink of the potential needs cells too fine to afford: {state}. What would work: {earlier}a "
+                f"rounded kink, such as sqrt(0.01 + x^2) for abs(x), {looser}"
             )
         if fine and now <= self.problem.times[0] and first.size > grid.size / 4 and self._is_sharp():
             return (

@@ -36,6 +36,7 @@ NEGLIGIBLE = 0.1  # of the budget: the mass of the cells that a pass may leave i
 
 CURVED_ROUGHNESS = 0.025  # of tol, at most: a force that is not linear makes waves too short for the grid to show
 KINK_SHARE = 0.35  # of tol, for the error across kinks, which does not add up from step to step
+OPENING_ON_KINK = 6.0  # the factor by which that error is larger for a point that is projected onto the kink
 KINK_ROUGHNESS, KINK_ROUGHNESS_ELSEWHERE = 2.0, 0.1  # of tol: on an axis with a kink, and on those that it roughens
 
 PLAIN_STATE = ("time", "dt", "outflow", "segments", "sharp_for", "amplified", "exposure", "kinked", "widest", "curved")
@@ -175,7 +176,9 @@ class March:
         aim = AIM * budget.space / self.axes
         resolution = self._resolution(aim / self._weights(span, steps, aim))
         grid, follow = (fixed, False) if fixed else planner.propose(span, resolution)
-        self.limits.admit(grid, self.time, span, steps, self.table.values.size if self.table else 0)
+        self.limits.admit(
+            grid, self.time, span, steps, self.table.values.size if self.table else 0, bool(self.kinked.any())
+        )
         start, lost = self._start_on(grid)
         segment = self._scout(start, span, steps, follow, budget, on_time)
         found = inspect(segment, start, budget.total)
@@ -237,6 +240,7 @@ class March:
         """Set the widest cells that kinks allow, and say whether those of `grid` will do."""
         excess = found.kink_error / (KINK_SHARE * self.tol)
         self.widest = np.minimum(grid.widths / np.sqrt(excess), np.where(self.kinked, 1.5 * self.widest, np.inf))
+        excess *= OPENING_ON_KINK if self._is_opening else 1
         if excess.max() <= 1.5:
             return True
         if self._is_opening:  # a shorter opening has finer cells, in a smaller box
