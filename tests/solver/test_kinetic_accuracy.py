@@ -138,6 +138,15 @@ def test_singular_starts_at_early_outputs(start):
     assert worst_error(ps.solve(ps.Langevin("x^2/2"), start, [0.05, 0.3, 2])) <= 3e-4
 
 
+@pytest.mark.parametrize("start", [ps.Gaussian(0, 0), ps.Gaussian(0, 0.3, velocity_cov=0), ps.Uniform(-1, 1)])
+def test_sharp_starts_on_a_kink_agree_with_particles(start):
+    model = ps.Langevin("abs(x)")
+    solution = ps.solve(model, start, [0.1, 1], tol=1e-3)
+    assert ps.compare(solution, ps.simulate(model, start, [0.1, 1], 20_000, dt=0.002, seed=0)).consistent
+    gentler = ps.simulate(ps.Langevin("0.8*abs(x)"), start, [0.1, 1], 20_000, dt=0.002, seed=0)
+    assert not ps.compare(solution, gentler).consistent
+
+
 def test_uniform_start_at_early_outputs():
     """In a harmonic well the solution is an integral of Gaussians over the starting point, which has a closed form."""
     solution = ps.solve(ps.Langevin("x^2/2"), ps.Uniform(-1, 0.5), [0.05, 0.5, 2])

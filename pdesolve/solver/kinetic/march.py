@@ -240,10 +240,13 @@ class March:
         """Set the widest cells that kinks allow, and say whether those of `grid` will do."""
         excess = found.kink_error / (KINK_SHARE * self.tol)
         self.widest = np.minimum(grid.widths / np.sqrt(excess), np.where(self.kinked, 1.5 * self.widest, np.inf))
-        excess *= OPENING_ON_KINK if self._is_opening else 1
+        narrowest = np.min([np.diag(part.law.cov)[: part.dim] for part in self.problem.parts], axis=0)
+        worst = int(excess.argmax())
+        is_point = self._is_opening and narrowest[worst] < grid.widths[worst] ** 2
+        excess *= OPENING_ON_KINK if is_point else 1
         if excess.max() <= 1.5:
             return True
-        if self._is_opening:  # a shorter opening has finer cells, in a smaller box
+        if is_point:  # a shorter opening has finer cells, in a smaller box
             self._open(span * max(excess.max() ** -0.4, 0.2) * 0.9)
             planner.forecast, planner.extra, planner.widest = self.forecast, 0 * planner.extra, np.inf * self.widest
         else:
