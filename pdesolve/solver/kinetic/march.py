@@ -174,7 +174,8 @@ class March:
     def _segment(self, span: float, steps: int, planner: Planner, on_time: Callable[[float], None]) -> bool:
         budget, opening, fixed = self._budget(span), self._is_opening, self.settings.grid
         aim = AIM * budget.space / self.axes
-        resolution = self._resolution(aim / self._weights(span, steps, aim))
+        # A kink excuses roughness, but not a projection that drops waves which would have survived.
+        resolution = self._resolution(aim / (4 * self.exposure if opening else self._weights(span, steps, aim)))
         grid, follow = (fixed, False) if fixed else planner.propose(span, resolution)
         self.limits.admit(
             grid, self.time, span, steps, self.table.values.size if self.table else 0, bool(self.kinked.any())
@@ -242,7 +243,7 @@ class March:
         self.widest = np.minimum(grid.widths / np.sqrt(excess), np.where(self.kinked, 1.5 * self.widest, np.inf))
         narrowest = np.min([np.diag(part.law.cov)[: part.dim] for part in self.problem.parts], axis=0)
         worst = int(excess.argmax())
-        is_point = self._is_opening and narrowest[worst] < grid.widths[worst] ** 2
+        is_point = self._is_opening and narrowest[worst] < (grid.widths[worst] / 4) ** 2
         excess *= OPENING_ON_KINK if is_point else 1
         if excess.max() <= 1.5:
             return True
