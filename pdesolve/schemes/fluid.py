@@ -19,12 +19,12 @@ from .fluid_passes import BLOCK, Fluid, serial_pass, threaded_pass
 from .forces import slopes
 from .simd import LANES
 
-# By order, in 60ths. The last is a quarter of the way from the centred stencil of sixth order to the upwind one, and so
-# has a quarter of that one's error, and of its damping.
-STENCILS = {1: (0, 0, 60, 0, 0, 0), 3: (0, -10, 50, 20, 0, 0), 5: (1.25, -9.25, 39.5, 34.5, -6.75, 0.75)}
+STENCILS = {1: (0, 0, 60, 0, 0, 0), 3: (0, -10, 50, 20, 0, 0), 5: (2, -13, 47, 27, -3, 0)}  # by order, in 60ths
+CENTRED = np.array([1, -8, 37, 37, -8, 1])  # of sixth order, with no damping
+SMOOTH_CENTRING = 0.75  # its share at order 5 in a smooth flow, for that much less error: a shock needs the damping
 STAGES = 10
 MOST_TRAVEL = 0.33  # cells in a substep of dt/6, summed over the axes; a jump stays monotone up to 1/3
-SMOOTH_TRAVEL = 0.5  # where there is no jump: beyond it the flux that keeps ρ ≥ 0 is too little for a steep tail
+SMOOTH_TRAVEL = 0.5  # in a smooth flow: beyond it the flux that keeps ρ ≥ 0 is too little for a steep tail
 AIM = 0.3 / MOST_TRAVEL  # of the limit: nearer to it there are fewer steps, and more that have to be redone
 RUN_UP = 1 / 40  # of the box: gas at rest counts as moving at the speed that the force gives it over this distance
 CELLS_PER_THREAD = 6_000  # below this, waking another thread costs more than it saves
@@ -39,8 +39,8 @@ class Orders(NamedTuple):
     age: float  # the time since the start, from which the drag has been relaxing the velocity
     first_relaxation: float  # κ dt at the start
     leak: float  # a step that would lose more mass than this through the faces is not taken, and ends the run
-    most_travel: float = MOST_TRAVEL
     aim: float = AIM
+    smoothness: float = 0.0  # of the flow, from 0 where it may have a jump to 1
 
 
 class Run(NamedTuple):
@@ -111,8 +111,17 @@ class FluidScheme:
         index: Any = (..., *self.inside)
         return self._padded(array)[index]
 
+    def _tuned(self, smoothness: float) -> Fluid:
+        """The same arrays, with less damping and longer steps for a smoother flow."""
+        f = self.fluid
+        centring = smoothness * SMOOTH_CENTRING * (f.order == 5)
+        return f._replace(
+            stencil=f.stencil + centring * (CENTRED / 60 - f.stencil),
+            most_travel=MOST_TRAVEL + smoothness * (SMOOTH_TRAVEL - MOST_TRAVEL),
+        )
+
     def run(self, state: Array, orders: Orders) -> Outcome:
-        f, preconditioner = self.fluid._replace(most_travel=orders.most_travel), self.model.preconditioner
+        f, preconditioner = self._tuned(orders.smoothness), self.model.preconditioner
         f.state[:] = 0
         self._box(f.state)[:] = state
         if not preconditioner.interacting:
@@ -274,10 +283,8 @@ def _next_step(f: Fluid, lengths: Array, orders: Orders, elapsed: float, rate: f
         if push:
             gained += min(math.sqrt(push * lengths[k]), push / f.drag) / f.widths[k]
     relaxing = orders.first_relaxation * math.exp(min(f.drag * (orders.age + elapsed) / 5, 600.0)) / f.drag
-    dt, left = (
-        min(6 * orders.aim * f.most_travel / max(rate, gained), relaxing, orders.longest, retry),
-        orders.span - elapsed,
-    )
+    travel, left = orders.aim * f.most_travel, orders.span - elapsed
+    dt = min(6 * travel / max(rate, gained), relaxing, orders.longest, retry)
     if not dt > 1e-14 * left:
         raise FloatingPointError("the step is lost in round-off")
     return left / max(math.ceil(left / dt - 1e-9), 1)

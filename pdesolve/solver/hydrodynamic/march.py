@@ -11,7 +11,7 @@ from ...mesh.cells import Cells, remap
 from ...mesh.grid import Axis, Grid
 from ...models.arguments import Array
 from ...models.problem import Problem
-from ...schemes.fluid import MOST_TRAVEL, SMOOTH_TRAVEL, STAGES, FluidScheme, Orders, Outcome
+from ...schemes.fluid import STAGES, FluidScheme, Orders, Outcome
 from ..equation import Checkpoint
 from ..planner import hull
 from ..settings import Settings
@@ -204,8 +204,8 @@ class March:
         if settings.dt:
             return orders
         if settings.grid is None:  # the error of a step falls as (κ dt)⁵
-            travel = np.interp(self.reading.sharpness.max(), regrid.MARGIN_SHARPNESS, (SMOOTH_TRAVEL, MOST_TRAVEL))
-            return orders._replace(first_relaxation=min((100 * self.tol) ** 0.25, 1.0), most_travel=float(travel))
+            smoothness = float(np.interp(self.reading.sharpness.max(), regrid.MARGIN_SHARPNESS, (1, 0)))
+            return orders._replace(first_relaxation=min((100 * self.tol) ** 0.25, 1.0), smoothness=smoothness)
         # Steps of fourth order must shrink faster than the cells, to leave the order of the cells to be seen.
         fineness = FULL_STEP_CELLS / max(grid.shape)
         share = min(fineness ** max(settings.order / 4 - 1, 0), 1)
