@@ -147,6 +147,14 @@ def test_sharp_starts_on_a_kink_agree_with_particles(start):
     assert not ps.compare(solution, gentler).consistent
 
 
+def test_a_cold_start_that_bends_before_noise_smooths_it():
+    model = ps.Langevin("4.6*log(1 + x^2)", friction=0.2, temperature=0.37)
+    start = ps.Gaussian(-0.2, 0.15, velocity="-x/2", velocity_cov=0)
+    solution = ps.solve(model, start, 0.45, tol=1e-3)
+    assert ps.compare(solution, ps.simulate(model, start, 0.45, 100_000, seed=0)).consistent
+    assert solution.work < 5e7
+
+
 def test_uniform_start_at_early_outputs():
     """In a harmonic well the solution is an integral of Gaussians over the starting point, which has a closed form."""
     solution = ps.solve(ps.Langevin("x^2/2"), ps.Uniform(-1, 0.5), [0.05, 0.5, 2])

@@ -27,6 +27,7 @@ from .opening import plan_opening
 from .placement import place
 
 MOST_FIXED_STEPS = 32  # in a segment, when the grid and the step are fixed, and there is nothing to adapt
+MOST_OPENING_STEPS = 7  # an opening that fails with as many is shortened, which takes finer cells
 MOST_ATTEMPTS = 60
 MOST_SAVINGS = 4.0  # budgets that one segment may spend if earlier ones saved them; beyond, its estimate is unsure
 FIRST_STEP = 0.6  # time scales, at tol = 1e-4
@@ -67,6 +68,10 @@ class March:
         steps = 0 if self.settings.grid else MOST_STEPS
         dt, self.sharp_for, self.forecast = plan_opening(self.problem, first_step, steps, tail, longest)
         self.dt = self.settings.dt or dt
+
+    def _reopen(self, longest: float, planner: Planner) -> None:
+        self._open(longest)
+        planner.forecast, planner.extra[:], planner.widest[:] = self.forecast, 0, np.inf
 
     @property
     def estimate(self) -> float:
@@ -222,6 +227,8 @@ class March:
         if not self.settings.dt:
             self._adapt_step(span / steps, error / allowed, longest_step)
             if not error <= max(allowed, min(self._time_savings(span), MOST_SAVINGS * allowed)):
+                if opening and self.curved and steps >= MOST_OPENING_STEPS and not fixed:
+                    self._reopen(0.4 * span, planner)  # the force bends the start before noise has smoothed it
                 return False
 
         if self.table is None:
@@ -248,8 +255,7 @@ class March:
         if excess.max() <= 1.5:
             return True
         if is_point:  # a shorter opening has finer cells, in a smaller box
-            self._open(span * max(excess.max() ** -0.4, 0.2) * 0.9)
-            planner.forecast, planner.extra, planner.widest = self.forecast, 0 * planner.extra, np.inf * self.widest
+            self._reopen(span * max(excess.max() ** -0.4, 0.2) * 0.9, planner)
         else:
             planner.widest = np.minimum(planner.widest, 0.9 * self.widest)
         return False
