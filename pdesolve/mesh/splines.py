@@ -5,7 +5,7 @@ from numba import njit, prange
 from scipy import fft
 
 from ..models.arguments import Array
-from ..schemes.simd import LANES, load, splat, total
+from ..simd import LANES, load, splat, total
 
 # Coefficients per axis, by the number of axes. A point costs this to the power of the number of axes.
 TAPS = {1: 16, 2: 14, 3: 10, 4: 8, 5: 6, 6: 6}

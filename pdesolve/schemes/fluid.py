@@ -14,10 +14,10 @@ from ..models.arguments import Array
 from ..models.hydrodynamic import Hydrodynamic
 from ..models.laws import open_mesh
 from ..models.preconditioners import symmetric_root
+from ..simd import LANES
 from . import fluid_passes as passes
 from .fluid_passes import BLOCK, Fluid, serial_pass, threaded_pass
 from .forces import slopes
-from .simd import LANES
 
 STENCILS = {1: (0, 0, 60, 0, 0, 0), 3: (0, -10, 50, 20, 0, 0), 5: (2, -13, 47, 27, -3, 0)}  # by order, in 60ths
 CENTRED = np.array([1, -8, 37, 37, -8, 1])  # of sixth order, with no damping

@@ -19,8 +19,7 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from ..models.arguments import Array
-from .simd import LANES, exceeds, load, splat, store, total
-from .simd_choices import larger, smaller, where_above
+from ..simd import LANES, exceeds, larger, load, smaller, splat, store, total, where_above
 
 MOMENTS, PRIMITIVES, FLUXES, UPDATE = np.arange(4)  # not literals, for each of which Numba would compile anew
 BLOCK = 1024  # cells that a thread takes at a time, and that share a row of `tallies`

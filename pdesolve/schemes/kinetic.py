@@ -14,10 +14,10 @@ from ..mesh.projection import spread
 from ..models.arguments import Array
 from ..models.dynamics import Langevin
 from ..models.laws import open_mesh
+from ..simd import LANES
 from . import strang, sweeps
 from .forces import slopes
 from .roughness import binomials, sweep_error
-from .simd import LANES
 
 CELLS_PER_THREAD = 6_000  # below this, waking another thread costs more than it saves
 LEAST_SHARE = 0.03  # of the negligible mass: the weights at the ends of a stencil that are not worth their time

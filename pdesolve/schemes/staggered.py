@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from ..models.arguments import Array
-from .simd import LANES, load, splat, store
+from ..simd import LANES, load, splat, store
 
 MEAN, SLOPE, UPWIND, NEAR_MEAN, NEAR_UPWIND = range(5)  # the stencils I, hD and W, and I and W of two points
 PARITY = (1.0, -1.0, -1.0, 1.0, -1.0)  # of each, about its middle

@@ -2,8 +2,6 @@
 
 A run of n steps has the stages 0 … 2n. The even ones are drifts, of half a step at each end, and the odd ones act on
 the velocity. The loop can stop after any stage, for what only Python can supply: a user's L, or ∇U under a moving box.
-
-Numba checks its cache against this file alone: after changing a function that the loop calls, delete `__pycache__`.
 """
 
 import math

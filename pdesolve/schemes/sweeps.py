@@ -13,7 +13,7 @@ from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from ..models.arguments import Array
-from .simd import LANES, exceeds, load, splat, store, total, transpose
+from ..simd import LANES, exceeds, load, splat, store, total, transpose
 
 Indices = NDArray[np.int64]
 
