@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import entr
 
 from ..mesh.memory import require
 from ..mesh.table import Table, slabs
@@ -40,5 +39,7 @@ class Recorder:
         table = Table(grid, values)
         energy = table.marginal(range(d)).average(lambda x: self.problem.model.potential(*x), refine=False)
         energy += (table.mean[d:] @ table.mean[d:] + np.trace(table.cov[d:, d:])) / 2
-        entropy = sum(entr(values[rows] / (table.mass or 1.0)).sum() for rows in slabs(grid.shape)) * grid.cell_volume
+        mass = table.mass or 1.0
+        logarithms = sum(np.vdot(values[rows], np.log(values[rows] + 1e-300)) for rows in slabs(grid.shape))
+        entropy = np.log(mass) - logarithms * grid.cell_volume / mass
         return self.frame(Snapshot(time, self.problem.axes, table, error, self.problem), outflow, entropy, energy)
