@@ -26,6 +26,7 @@ DEEPEST = 250.0  # U/θ at the edge of the largest box
 SHARE = 0.7  # of tol, for the change that refining any one part may make
 NEGLIGIBLE = 1e-6  # of Var f times the shortest time scale: a smaller result is 0, as it is for a time derivative
 FASTEST = 11.0  # deviations of the velocity, beyond which an observable is not looked at
+MOST_FIRST_DEGREE = 50  # kinetic, d = 2: beyond it the answer can rest between harmonics, and no leap is affordable
 SLAB = 2**21  # values of the observable that are held at a time
 
 
@@ -46,6 +47,12 @@ def asymptotic_variance(model: Dynamics, observable: FieldLike, *, tol: float | 
     if dim == 1 and not isinstance(model, Langevin):
         return line_variance(model, field, tol)
     generators = Generators(model, dim, DEEPEST, field)
+    if dim > 1 and isinstance(model, Langevin) and max(generators.first) > MOST_FIRST_DEGREE:
+        raise AccuracyError(
+            f"the potential {model.potential} has ripples or barriers that need polynomials of degree "
+            f"{max(generators.first)} and up, which are too many to check in four dimensions. What would work: d = 1, "
+            "Overdamped, or a higher temperature"
+        )
     refinement = generators.refine(partial(_solve, generators, field, tol))
     try:
         generators.settle(refinement, lambda part, slack, answer, finer: _change(answer, finer) <= slack * SHARE * tol)

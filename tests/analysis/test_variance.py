@@ -63,6 +63,11 @@ def test_a_loose_tolerance_does_not_rest_between_the_harmonics_of_a_ripple():
     assert ps.asymptotic_variance(model, "x", tol=3e-3) == pytest.approx(3.9025, rel=9e-3)
 
 
+def test_a_ripple_that_cannot_be_checked_in_the_plane_is_refused():
+    with pytest.raises(ps.AccuracyError, match="ripples"):
+        ps.asymptotic_variance(ps.Langevin("x^2/2 + 0.4*cos(12*x) + y^2/2"), "x", tol=1e-2)
+
+
 def test_an_infinite_variance_is_not_given_a_value():
     with pytest.raises(ps.AccuracyError, match="infinite"):
         ps.asymptotic_variance(ps.Overdamped("3*log(1 + x^2)"), "x^2")
