@@ -90,7 +90,7 @@ class Run:
 
     @property
     def size(self) -> str:
-        return "×".join(map(str, self.snapshot.grid.shape)) + " cells"
+        return self.snapshot.grid.shape_text + " cells"
 
 
 class _Series:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.special import ndtri, xlogy
 
-from ..mesh.grid import Axis, Grid
+from ..mesh.grid import Axis, Grid, covering_axes
 from ..mesh.table import FINEST_QUADRATURE, slabs
 from ..models.arguments import Array, is_singular
 from ..models.axes import position_axes
@@ -104,7 +104,7 @@ def _extent(snapshot: Snapshot, tail: float) -> list[Axis]:
     if not isinstance(snapshot.law, Normal):
         return list(snapshot.grid.axes)
     bounds, widths = snapshot.law.support(tail), snapshot.law.detail / GAUSSIAN_CELLS
-    return [Axis.covering(low, high, w) for (low, high), w in zip(bounds, widths, strict=True)]
+    return covering_axes(bounds, widths)
 
 
 def _overlap(a: Snapshot, b: Snapshot) -> Grid | None:

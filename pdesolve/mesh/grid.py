@@ -77,6 +77,10 @@ class Grid:
     def shape(self) -> tuple[int, ...]:
         return tuple(axis.cells for axis in self.axes)
 
+    @property
+    def shape_text(self) -> str:
+        return "×".join(map(str, self.shape))
+
     @cached_property
     def size(self) -> int:
         return math.prod(self.shape)
@@ -107,6 +111,11 @@ class Grid:
     def only(self, indices: Sequence[int]) -> "Grid":
         split = len(self.position)
         return Grid([self.axes[i] for i in indices if i < split], [self.axes[i] for i in indices if i >= split])
+
+
+def covering_axes(bounds: Array, widths: Array) -> list[Axis]:
+    """Axes between the (axes, 2) `bounds`, with cells no wider than `widths`."""
+    return [Axis.covering(low, high, width) for (low, high), width in zip(bounds, widths, strict=True)]
 
 
 def _axes(value: Any, name: str) -> tuple[Axis, ...]:

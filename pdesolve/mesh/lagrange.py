@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,21 @@ TAPS = {1: 14, 2: 14, 3: 10, 4: 10}  # cells per axis, by the number of axes
 BATCH = 2**20  # values that are gathered at a time
 
 
+@lru_cache
+def denominators(taps: int) -> Array:
+    """Π(i − j) over j ≠ i, for `taps` nodes one apart."""
+    return np.array(
+        [(-1) ** (taps - 1 - i) * math.factorial(i) * math.factorial(taps - 1 - i) for i in range(taps)], float
+    )
+
+
 def weights(at: Array, taps: int) -> tuple[Any, Array]:
     """For places `at`, in cells: the first of the `taps` cells around each, and their (places, taps) weights."""
     first = np.floor(at).astype(int) - taps // 2 + 1
     offsets = (at - first)[:, None] - np.arange(taps)
     before = np.cumprod(np.pad(offsets[:, :-1], [(0, 0), (1, 0)], constant_values=1), axis=1)
     after = np.cumprod(np.pad(offsets[:, :0:-1], [(0, 0), (1, 0)], constant_values=1), axis=1)[:, ::-1]
-    denominators = [(-1) ** (taps - 1 - i) * math.factorial(i) * math.factorial(taps - 1 - i) for i in range(taps)]
-    return first, before * after / np.array(denominators, dtype=float)
+    return first, before * after / denominators(taps)
 
 
 class Interpolant:

@@ -107,10 +107,8 @@ class Table:
         """The mean of `function` of the coordinates. With `refine`, a rough integrand is summed on a finer mesh."""
 
         def on(shape: Sequence[int]) -> tuple[float, float]:
-            lines, values = (
-                [Axis(a.low, a.high, n).centres for a, n in zip(self.grid.axes, shape, strict=True)],
-                self.values,
-            )
+            lines = [Axis(a.low, a.high, n).centres for a, n in zip(self.grid.axes, shape, strict=True)]
+            values = self.values
             if tuple(shape) != values.shape:  # the cosine series, up to a factor
                 values = fft.dctn(values)
                 for axis in np.argsort(np.divide(shape, values.shape)):
@@ -129,12 +127,12 @@ class Table:
         shape, room = np.array(self.values.shape), FINEST_QUADRATURE / self.values.size
         plain, size = on(shape.tolist())
 
-        def is_rough(along: NDArray[np.bool_]) -> bool:
-            return not abs(on((shape + along * (shape // 4 * 2 + 1)).tolist())[0] - plain) <= SMOOTH_WITHIN * size
+        def is_rough(refined: NDArray[np.bool_]) -> bool:
+            return not abs(on((shape + refined * (shape // 4 * 2 + 1)).tolist())[0] - plain) <= SMOOTH_WITHIN * size
 
         if not refine or room < 1.5 ** len(shape) or not is_rough(shape > 0):
             return plain
-        rough = np.array([is_rough(along) for along in np.eye(len(shape), dtype=bool)])
+        rough = np.array([is_rough(axis) for axis in np.eye(len(shape), dtype=bool)])
         rough |= not rough.any()
         finest = np.minimum(shape * room ** (1 / rough.sum()), np.maximum(2**17, 2 * shape)).astype(int)
         fast = [2 * fft.prev_fast_len(n // 2, True) for n in finest.tolist()]

@@ -114,10 +114,10 @@ def _integrate_drift(
 
 
 @register_jitable
-def _root_of_cov(mean: Array, cov: Array) -> Array:
+def root_of_cov(mean: Array, cov: Array) -> Array:
     return symmetric_root(cov)
 
 
 @njit(cache=True)
 def covariance_drift(mean: Array, cov: Array, dt: float, substeps: int = 1) -> tuple[Array, Array]:
-    return _integrate_drift(_root_of_cov, mean, cov, dt, substeps)
+    return _integrate_drift(root_of_cov, mean, cov, dt, substeps)

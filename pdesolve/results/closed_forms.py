@@ -8,7 +8,7 @@ import numpy as np
 from scipy.linalg import block_diag
 from scipy.special import ndtr
 
-from ..mesh.grid import Axis, Grid
+from ..mesh.grid import Axis, Grid, covering_axes
 from ..mesh.memory import require
 from ..mesh.table import Table
 from ..models.arguments import Array, is_singular
@@ -31,7 +31,7 @@ def _gaussian_axes(law: Normal, total_axes: int) -> list[Axis]:
     if is_singular(law.cov):
         raise ValueError("this law has no density, because its covariance is singular: use its mean and cov")
     widths = law.detail / cells_per_deviation
-    return [Axis.covering(low, high, width) for (low, high), width in zip(law.support(tail), widths, strict=True)]
+    return covering_axes(law.support(tail), widths)
 
 
 class GaussianSnapshot(Snapshot):

@@ -53,7 +53,7 @@ def _densities(shown: Sequence[Snapshot]) -> xarray.Dataset:
     flows = [snapshot for snapshot in shown if isinstance(snapshot, Flow)]
     require(
         (len(shown) + 2.0 * len(flows) * len(names) + 2) * grid.size,
-        f"the density at all outputs, on a common grid of {'×'.join(map(str, grid.shape))} cells,",
+        f"the density at all outputs, on a common grid of {grid.shape_text} cells,",
         LESS,
     )
     values = np.empty((len(shown), *grid.shape))

@@ -87,7 +87,7 @@ class FluidSnapshot(Flow):
         self._momentum = momentum
 
     def _description(self) -> str:
-        return f"{'×'.join(map(str, self.grid.shape))} cells, mass {self.mass:.9g}, W1 error {self.error_estimate:.1e}"
+        return f"{self.grid.shape_text} cells, mass {self.mass:.9g}, W1 error {self.error_estimate:.1e}"
 
     @property
     def momentum(self) -> Array:

@@ -41,7 +41,7 @@ class Snapshot:
         )
 
     def _description(self) -> str:
-        return f"{'×'.join(map(str, self.grid.shape))} cells, mass {self.mass:.9g}, L1 error {self.error_estimate:.1e}"
+        return f"{self.grid.shape_text} cells, mass {self.mass:.9g}, L1 error {self.error_estimate:.1e}"
 
     @property
     def table(self) -> Table:

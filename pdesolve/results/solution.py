@@ -85,7 +85,7 @@ class Solution:
         for i, frame in enumerate(self.frames):
             if i < 5 or i >= count - 5:
                 numbers = "".join(f"{n:13.6g}" for n in [frame.time, *frame.mean[:d], *np.diag(frame.cov)[:d]])
-                cells = "×".join(map(str, frame.grid.shape)) if frame.grid else "none"
+                cells = frame.grid.shape_text if frame.grid else "none"
                 lines.append(f"{numbers}{frame.error_estimate:13.1e}  {cells}")
             elif i == 5:
                 lines.append(f"{'…':>13}")

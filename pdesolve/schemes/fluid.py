@@ -13,7 +13,7 @@ from ..mesh.grid import Grid
 from ..models.arguments import Array
 from ..models.hydrodynamic import Hydrodynamic
 from ..models.laws import open_mesh
-from ..models.preconditioners import symmetric_root
+from ..models.preconditioners import root_of_cov
 from ..simd import LANES
 from . import fluid_passes as passes
 from .fluid_passes import BLOCK, Fluid, serial_pass, threaded_pass
@@ -191,14 +191,9 @@ def _steps(
                 return Run(elapsed, steps, stages, True)
 
 
-@register_jitable
-def _root_of_cov(mean: Array, cov: Array) -> Array:
-    return symmetric_root(cov)
-
-
 @njit(cache=True)
 def _compiled_steps(f: Fluid, registers: Array, lengths: Array, interacting: bool, orders: Orders) -> Any:
-    return _steps(_root_of_cov, serial_pass, f, registers, lengths, interacting, orders)
+    return _steps(root_of_cov, serial_pass, f, registers, lengths, interacting, orders)
 
 
 @njit(cache=True)

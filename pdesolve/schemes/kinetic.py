@@ -1,6 +1,5 @@
 """Strang splitting of the kinetic equation into two exactly solved parts, on a grid of fixed cells."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,6 +8,7 @@ from itertools import pairwise
 import numba
 import numpy as np
 
+from ..mesh import lagrange
 from ..mesh.grid import Axis, Grid
 from ..mesh.projection import spread
 from ..models.arguments import Array
@@ -147,7 +147,7 @@ def plan_pass(
     scratch = memory[-memory.ctypes.data // 8 % LANES :][: threads * size].reshape(threads, size)
     sums, leaks = np.zeros((blocks, len(terms))), np.zeros((-(-blocks // LANES), len(shape), 2))
     kept = max(int((_largest_shares(order + 1) > least_share).sum()) - 1, 0)
-    return sweeps.Pass(np.array(shape), stride, _lagrange_factors(order + 1), kept, terms, sums, leaks, scratch)
+    return sweeps.Pass(np.array(shape), stride, 1 / lagrange.denominators(order + 1), kept, terms, sums, leaks, scratch)
 
 
 def _monomials(axes: tuple[Axis, ...]) -> Array:
@@ -171,16 +171,9 @@ def _moment_indices(d: int) -> sweeps.Indices:
 
 
 @lru_cache
-def _lagrange_factors(taps: int) -> Array:
-    """1/Π(i − j) over j ≠ i, for `taps` nodes one apart."""
-    return np.array([(-1) ** (taps - 1 - i) / (math.factorial(i) * math.factorial(taps - 1 - i)) for i in range(taps)])
-
-
-@lru_cache
 def _largest_shares(taps: int) -> Array:
     """The sizes of the Lagrange weights half way between the middle nodes, from there outward."""
-    offsets = np.arange(taps) - (taps - 1) / 2
-    return np.abs(_lagrange_factors(taps) * offsets.prod() / offsets)[taps // 2 :]
+    return np.abs(lagrange.weights(np.array([0.5]), taps)[1][0, taps // 2 :])
 
 
 @lru_cache(maxsize=6)

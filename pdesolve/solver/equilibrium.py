@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 import numpy as np
 
 from ..errors import AccuracyError
-from ..mesh.grid import Axis, Grid
+from ..mesh.grid import Axis, Grid, covering_axes
 from ..mesh.table import Table
 from ..models.arguments import Array
 from ..models.dynamics import Dynamics
@@ -83,7 +83,7 @@ def _tabulate(model: Dynamics, dim: int, tol: float, most_cells: int) -> tuple[T
     widths = np.diff(box)[:, 0] / FIRST_CELLS[dim]
     shells: list[float] = []
     while True:
-        grid = Grid([Axis.covering(a, b, width) for (a, b), width in zip(box, widths, strict=True)])
+        grid = Grid(covering_axes(box, widths))
         if grid.size > most_cells:
             if len(shells) > 2 and shells[-1] > 0.9 * shells[-2] and most_cells == MOST_CELLS:
                 raise not_confining(model, dim, int(np.argmax(grid.shape)))
@@ -109,7 +109,7 @@ def _tabulate(model: Dynamics, dim: int, tol: float, most_cells: int) -> tuple[T
     widths = grid.widths * np.minimum(cells_per_deviation(rough, DEGREE) / cells_per_deviation(tol / 20, DEGREE), 1e3)
     box = table.support(tol / 1000)
     while True:
-        coarse = Grid([Axis.covering(a, b, 1.3 * width) for (a, b), width in zip(box, widths, strict=True)])
+        coarse = Grid(covering_axes(box, 1.3 * widths))
         trial, trial_log_mass = _weights(model, coarse)
         trial_rough = _roughness(trial)
         fine_enough = trial_rough.sum() <= tol / 2 and abs(trial_log_mass - log_mass) <= tol / 4

@@ -17,10 +17,11 @@ from ...models.fields import Field
 from ...models.problem import Problem
 from ...models.starts import draw
 from ...results.expectations import Expectation, start_moments
+from ..planner import hull
 from ..refinement import Levels, Refinement
 from .marches import KineticMarch, March, OverdampedMarch
 from .observable import Observable, breaks
-from .pilot import HOT, OUTER, TRUE, Pilot, fly, hull, region
+from .pilot import HOT, OUTER, TRUE, Pilot, fly, region
 from .schedule import Schedule, schedule
 
 BOX, STEPS = "a larger box", "shorter steps"
@@ -76,7 +77,7 @@ class _Job:
         rng = np.random.default_rng(1)
         blur = np.where(start_moments(problem)[1] < self.widths / 4, self.widths / 4, 0)
         self.probes = draw(problem.parts, PROBES, rng)[:, : len(blur)] + blur * rng.uniform(-1, 1, (PROBES, len(blur)))
-        self.held = hull(self.bounds, np.column_stack([self.probes.min(axis=0), self.probes.max(axis=0)]))
+        self.held = hull([self.bounds, np.column_stack([self.probes.min(axis=0), self.probes.max(axis=0)])])
         self.followed = pilot.stay_in(self.box)[OUTER]
         self.levels, self.spent = dict.fromkeys([STEPS, *problem.axes, BOX], 0), 0.0
         self.pairs: dict[str, tuple[_Answer, _Answer]] = {}  # by part: an answer, and the one with that part refined
@@ -84,13 +85,13 @@ class _Job:
 
     def _first_box(self, pilot: Pilot) -> tuple[Array, Array]:
         """A box for the paths from the start, and for those from all the region if that is cheap, and its cells."""
-        d, box = self.problem.dim, hull(self.bounds, pilot.box(slice(HOT.stop)))
-        box[d:] = hull(box[d:], 0 * box[d:])  # friction draws the velocity to 0
+        d, box = self.problem.dim, hull([self.bounds, pilot.box(slice(HOT.stop))])
+        box[d:] = hull([box[d:], 0 * box[d:]])  # friction draws the velocity to 0
         lengths = np.diff(box)[:, 0]
         lengths = np.where(lengths > 1e-9 * np.abs(box).max(axis=1) + 1e-200, lengths, 1e-3 * (np.abs(box[:, 0]) + 1))
         widths = lengths / FIRST_CELLS[len(box)]
         widths[:d] = np.clip(pilot.detail, widths[:d] / 8, widths[:d])
-        wider = hull(box, pilot.box(OUTER))
+        wider = hull([box, pilot.box(OUTER)])
         if np.prod(np.diff(wider)[:, 0] / widths) <= max(SPARE_CELLS, 1.3 * np.prod(lengths / widths)):
             box = wider
         return box, widths
@@ -120,7 +121,7 @@ class _Job:
     def _run(self, levels: Levels, rough: bool) -> _Answer:
         margin = max(math.ceil(-MARGIN * math.log10(self.tol)), 4) + 2 * levels[BOX]
         grid = self._grid(levels, margin)
-        what = f"a grid of {'×'.join(map(str, grid.shape))} cells"
+        what = f"a grid of {grid.shape_text} cells"
         require(self.march.copies * grid.size, what, "loosen tol")
         if (work := self.march.work(grid, self.spans, levels[STEPS])) > MOST_WORK:
             raise AccuracyError(f"{what} would take {work:.0e} cell updates")
@@ -184,7 +185,7 @@ class _Job:
             expectation(float(t), function, self.bounds, 2 * best.grid.widths, float(error), float(0.9 * reach))
             for t, function, error, reach in zip(self.times, best.functions, inner, reaches, strict=True)
         ]
-        return frames, f"to tol = {self.tol:g} on {'×'.join(map(str, best.grid.shape))} cells"
+        return frames, f"to tol = {self.tol:g} on {best.grid.shape_text} cells"
 
     def _failure(self, refinement: Refinement[_Answer] | None, limit: AccuracyError) -> str:
         changes = [self._errors(*pair)[0].max() for pair in refinement.last.values()] if refinement else []

@@ -14,6 +14,7 @@ from ...models.problem import Problem
 from ...models.starts import draw
 from ...results.expectations import DEVIATIONS, start_moments
 from ..equilibrium import confines
+from ..planner import hull
 from ..wells import low_ground
 
 PATHS = 192  # of each kind
@@ -29,12 +30,8 @@ def region(problem: Problem, tol: float) -> Array:
     bounds = centre[:, None] + np.outer(1.001 * DEVIATIONS * deviation + 1e-12 * np.abs(centre) + 1e-300, [-1, 1])
     for part in problem.parts:
         ends = part.law.support(min(tol / 100 / part.weight, 0.1))[: len(bounds)]
-        bounds[: len(ends)] = hull(bounds[: len(ends)], ends)
+        bounds[: len(ends)] = hull([bounds[: len(ends)], ends])
     return bounds
-
-
-def hull(a: Array, b: Array) -> Array:
-    return np.column_stack([np.minimum(a[:, 0], b[:, 0]), np.maximum(a[:, 1], b[:, 1])])
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +50,7 @@ class Pilot:
     def box(self, paths: slice) -> Array:
         box = np.column_stack([self.lowest[paths].min(axis=0), self.highest[paths].max(axis=0)])
         if self.wells is not None:
-            box[: len(self.wells)] = hull(box[: len(self.wells)], self.wells)
+            box[: len(self.wells)] = hull([box[: len(self.wells)], self.wells])
         return box
 
     def stay_in(self, box: Array) -> Any:

@@ -38,7 +38,9 @@ class Limits:
             excess = 16 * needed / memory.available_bytes()
             looser = self.settings.tol * excess ** (self.settings.order / self.problem.dim)
             way_out = f"a tol of about {looser:.0e} would fit" if looser < 0.3 else "use simulate"
-        raise InfeasibleError(f"at t = {now:.4g} a grid of {_cells(grid)} cells {memory.shortage(needed)}: {way_out}")
+        raise InfeasibleError(
+            f"at t = {now:.4g} a grid of {grid.shape_text} cells {memory.shortage(needed)}: {way_out}"
+        )
 
     def count(self, grid: Grid, run: Run, now: float, is_sharp: bool) -> None:
         """Add up the work of a segment, and end a run that is too hard to finish."""
@@ -77,7 +79,7 @@ class Limits:
 
     def diagnosis(self, grid: Grid, now: float, dt: float) -> str:
         model, settings = self.problem.model, self.settings
-        state = f"at t = {now:.4g} it needs {_cells(grid)} cells and steps of {dt:.2g}"
+        state = f"at t = {now:.4g} it needs {grid.shape_text} cells and steps of {dt:.2g}"
         tol = settings.tol * (1 if settings.has_tol else SHOCK_ALLOWANCE)
         if axis := self._runaway(grid):
             return (
@@ -93,7 +95,3 @@ class Limits:
             f"{state}. What would work: times up to {now:.3g}, a tol above {tol:g}, a fixed grid, or "
             f"patience={10 * settings.patience:g} for ten times the work"
         )
-
-
-def _cells(grid: Grid) -> str:
-    return "×".join(map(str, grid.shape))

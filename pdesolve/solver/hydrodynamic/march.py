@@ -8,7 +8,7 @@ import numpy as np
 
 from ...errors import AccuracyError, InfeasibleError
 from ...mesh.cells import Cells, remap
-from ...mesh.grid import Axis, Grid
+from ...mesh.grid import Axis, Grid, covering_axes
 from ...models.arguments import Array
 from ...models.problem import Problem
 from ...schemes.fluid import STAGES, FluidScheme, Orders, Outcome
@@ -227,7 +227,7 @@ class March:
 
 def _covering(bounds: Array, widths: Array) -> Grid:
     """Cells that divide `bounds`, where a uniform start has its jumps, and a rim of empty ones."""
-    axes = [Axis.covering(low, high, w) for (low, high), w in zip(bounds, widths, strict=True)]
+    axes = covering_axes(bounds, widths)
     rim = regrid.RIM_CELLS + regrid.free_cells(axes[0].cells, len(axes))
     return Grid([Axis(a.low - rim * a.width, a.high + rim * a.width, a.cells + 2 * rim) for a in axes])
 

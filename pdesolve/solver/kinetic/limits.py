@@ -47,10 +47,8 @@ class Limits:
         self.first_grid = self.first_grid or grid
         needed = COPIES * grid.size - held
         if not memory.fits(needed):
-            cells = "×".join(map(str, grid.shape))
-            raise InfeasibleError(
-                f"at t = {now:.4g} a grid of {cells} cells {memory.shortage(needed)}: {self._to_fit(grid, held)}"
-            )
+            what = f"at t = {now:.4g} a grid of {grid.shape_text} cells"
+            raise InfeasibleError(f"{what} {memory.shortage(needed)}: {self._to_fit(grid, held)}")
         if settings.grid is not None and settings.dt is not None:
             return
         left, dt = problem.times[-1] - now, span / steps
@@ -82,7 +80,7 @@ class Limits:
 
     def _diagnosis(self, grid: Grid, now: float, dt: float, fine: bool, kinked: bool) -> str:
         model, d, first = self.problem.model, self.problem.dim, self.first_grid or grid
-        state = f"at t = {now:.4g} it needs {'×'.join(map(str, grid.shape))} cells and steps of {dt:.2g}"
+        state = f"at t = {now:.4g} it needs {grid.shape_text} cells and steps of {dt:.2g}"
         earlier = f"times up to {now:.3g}, " if now > self.problem.start.time else ""
         looser = (
             f"a tol above {self.settings.tol:g}, or patience={10 * self.settings.patience:g} for ten times the work"

@@ -4,7 +4,7 @@ from functools import reduce
 
 import numpy as np
 
-from ...mesh.grid import Axis, Grid
+from ...mesh.grid import Grid, covering_axes
 from ...mesh.memory import require
 from ...mesh.projection import deposit, transfer
 from ...mesh.table import Table, l1_difference, slabs
@@ -48,7 +48,7 @@ def tabulate_start(problem: Problem, settings: Settings) -> tuple[Table, float]:
     is_gaussian = not sheared and all(isinstance(part.law, Normal) for part in problem.parts)
     previous = None
     while True:
-        axes = [Axis.covering(low, high, width) for (low, high), width in zip(bounds, widths, strict=True)]
+        axes = covering_axes(bounds, widths)
         grid = Grid(axes[:d], axes[d:])
         require(3 * grid.size, "the start as an output", "leave its time out of times, or loosen tol")
         table = Table(grid, place(problem, grid, project=False))

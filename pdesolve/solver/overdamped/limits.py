@@ -39,7 +39,7 @@ class Limits:
             self._check_work(grid, now, LEAST_UPDATES * grid.size)
         if not memory.fits(needed := COPIES[self.problem.dim] * grid.size):
             raise InfeasibleError(
-                f"at t = {now:.4g} a grid of {_cells(grid)} cells {memory.shortage(needed)}: {self._to_fit(grid)}"
+                f"at t = {now:.4g} a grid of {grid.shape_text} cells {memory.shortage(needed)}: {self._to_fit(grid)}"
             )
 
     def admit_step(self, stepper: Stepper, now: float, dt: float, steps: int) -> None:
@@ -78,7 +78,7 @@ class Limits:
 
     def failure(self, grid: Grid, now: float, symptom: str) -> AccuracyError:
         model = self.problem.model
-        state = f"at t = {now:.4g}, on {_cells(grid)} cells, {symptom}. What would work: "
+        state = f"at t = {now:.4g}, on {grid.shape_text} cells, {symptom}. What would work: "
         state += f"times up to {now:.3g}, " if now > self.problem.start.time else ""
         if not model.temperature:
             return AccuracyError(f"with no noise the density becomes singular: {state}a positive temperature")
@@ -92,7 +92,3 @@ class Limits:
             f"a tol above {self.settings.tol:g}, a start nearer to equilibrium, axes along its narrow directions, or "
             "simulate"
         )
-
-
-def _cells(grid: Grid) -> str:
-    return "×".join(map(str, grid.shape))

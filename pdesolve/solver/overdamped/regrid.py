@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ...mesh.grid import Axis, Grid
+from ...mesh.grid import Grid, covering_axes
 from ...mesh.table import Table
 from ...models.arguments import Array
 from ...schemes.roughness import cells_per_deviation
@@ -62,4 +62,4 @@ def widened(grid: Grid, faces: NDArray) -> Grid:
 
 
 def covering(bounds: Array, widths: Array) -> Grid:
-    return Grid([Axis.covering(low, high, width) for (low, high), width in zip(bounds, widths, strict=True)])
+    return Grid(covering_axes(bounds, widths))
