@@ -2,9 +2,10 @@
 
 import math
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from time import perf_counter
 from typing import Any
 
@@ -25,6 +26,7 @@ from ..solver.solve import MAX_DIM, solve
 from . import ladders
 from .distances import distance
 from .references import Survey, exact_or_none, survey, tightening
+from .workers import as_executor, share_out
 
 REFINEMENTS = ("space", "time", "tolerance")
 ROUND_OFF = 1e-13  # in L1, after some thousands of steps
@@ -45,12 +47,14 @@ def convergence(
     order: int | None = None,
     levels: Sequence[float] | None = None,
     grid: Grid | None = None,
+    executor: Any = None,
 ) -> Convergence:
     """Solve to `time` at several `levels`, and measure each error: against the exact solution, or else a finer run.
 
     `refine` is "space", "time" or "tolerance", and `levels` are then cells per axis, time steps or tolerances. Left
     out, they are chosen to show the order. `order` is that of the scheme in space. `grid` fixes the grid of a study
-    in time, and the box and the proportions of one in space.
+    in time, and the box and the proportions of one in space. An `executor` from `concurrent.futures`, or a Dask
+    client, shares out the runs, and changes no number but their seconds.
     """
     problem = pose(model, start, as_number(time, "time"))
     if not isinstance(refine, str) or refine not in REFINEMENTS:
@@ -61,7 +65,7 @@ def convergence(
         raise ValueError(f"the start has dimension {problem.dim}, and convergence goes up to {MAX_DIM}")
     if refine == "tolerance" and grid is not None:
         raise ValueError("a tolerance is met on a grid that the solver picks: leave grid out, or refine something else")
-    series = _Series(problem, refine, order, grid, _check_levels(levels, refine))
+    series = _Series(problem, refine, order, grid, _check_levels(levels, refine), as_executor(executor))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", AccuracyWarning)  # coarse runs are the point
         return {"space": series.in_space, "time": series.in_time, "tolerance": series.in_tolerance}[refine]()
@@ -93,16 +97,33 @@ class Run:
         return self.snapshot.grid.shape_text + " cells"
 
 
+Settings = dict[str, Any]  # keywords of `solve`
+
+
+def _timed(problem: Problem, warming: Settings | None, settings: Settings) -> Run:
+    """A run, after a short one with the settings `warming`, since compiling is no part of its seconds."""
+    # A worker's threads share their filters, so none of them may put the old ones back.
+    warnings.filterwarnings("ignore", category=AccuracyWarning, module=__name__)
+    model, start, time = problem.model, problem.start, float(problem.times[0])
+    if warming:
+        solve(model, start, start.time + (time - start.time) / 8, **warming)
+    began = perf_counter()
+    return Run(solve(model, start, time, **settings), perf_counter() - began)
+
+
 class _Series:
     """The runs of one study."""
 
-    def __init__(self, problem: Problem, refine: str, order: Any, grid: Any, levels: list[Any] | None) -> None:
+    def __init__(
+        self, problem: Problem, refine: str, order: Any, grid: Any, levels: list[Any] | None, executor: Any
+    ) -> None:
         self.problem, self.refine, self.order, self.levels = problem, refine, order, levels
         self.stated, self.grid = ladders.check_scheme(problem, order, grid)
         self.time, self.span = float(problem.times[0]), float(problem.times[0] - problem.start.time)
         exact = exact_or_none(problem.model, problem.start, self.time)
         self.exact = exact.at(self.time) if exact else None
-        self.is_warm = False
+        self.executor = executor
+        self.warming: Settings | None = None  # those of the first run, which is the cheapest
 
     @cached_property
     def survey(self) -> Survey:
@@ -115,14 +136,21 @@ class _Series:
             return False
         return self.refine == "tolerance" or (self.exact is None and self.survey.is_rough)
 
-    def run(self, tol: float | None = None, **settings: Any) -> Run:
-        tol = tol or ladders.step_tolerance(self.problem, 2 if self.survey.is_rough else self.stated)
-        problem, settings = self.problem, {"order": self.order, "tol": tol, "progress": False, **settings}
-        if not self.is_warm:  # compiling is no part of a run's seconds
-            solve(problem.model, problem.start, problem.start.time + self.span / 8, **settings)
-            self.is_warm = True
-        began = perf_counter()
-        return Run(solve(problem.model, problem.start, self.time, **settings), perf_counter() - began)
+    def runs(self, changes: list[Settings]) -> list[Run]:
+        """Runs that need nothing of each other. Any of them may be the first of its worker."""
+        tasks = [{"order": self.order, "progress": False, **change} for change in changes]
+        for task in tasks:
+            if "tol" not in task:
+                task["tol"] = ladders.step_tolerance(self.problem, 2 if self.survey.is_rough else self.stated)
+        if self.executor is not None:
+            self.warming = self.warming or tasks[0]
+            return share_out(partial(_timed, self.problem, self.warming), tasks, self.executor)
+        first = _timed(self.problem, None if self.warming else tasks[0], tasks[0])
+        self.warming = tasks[0]
+        return [first, *(_timed(self.problem, None, task) for task in tasks[1:])]
+
+    def run(self, **change: Any) -> Run:
+        return self.runs([change])[0]
 
     def error(self, snapshot: Snapshot, reference: Snapshot) -> float:
         if self.in_w1:
@@ -143,7 +171,7 @@ class _Series:
             base = base.with_axes([axis._replace(cells=self.levels[0]) for axis in base.axes])
         levels = self.levels or ladders.cells(self.problem, base, self.stated, self.survey.grid)
         grids = [ladders.with_cells(base, cells) for cells in levels]
-        runs = [self.run(grid=grid, dt=ladders.tied_step(self.problem, grid, self.stated)) for grid in grids]
+        runs = self.runs([{"grid": grid, "dt": ladders.tied_step(self.problem, grid, self.stated)} for grid in grids])
         spacings = [grid.cell_volume ** (1 / len(grid.axes)) for grid in grids]
         finer = (ladders.with_cells(base, factor * levels[-1]) for factor in ladders.FINER[len(base.axes)])
         lost = abs(1 - runs[-1].snapshot.mass)
@@ -153,7 +181,7 @@ class _Series:
         if surveyed and MARGIN * surveyed.error_estimate < self.error(runs[-1].snapshot, surveyed):
             name = f"a finer run, with an error of {surveyed.error_estimate:.0e}"
             return self.result(levels, spacings, runs, surveyed, name, max(surveyed.error_estimate, lost))
-        best, floor = self.refined(runs, (self.run(grid=grid, order=None) for grid in finer))
+        best, floor = self.refined(runs, [{"grid": grid, "order": None} for grid in finer])
         return self.result(levels, spacings, runs, best.snapshot, f"a finer run, on {best.size}", max(floor, lost))
 
     def in_time(self) -> Convergence:
@@ -165,8 +193,8 @@ class _Series:
         else:
             counts = np.unique(np.round(self.fewest_steps(grid) * ladders.STEPS))
         steps = self.span / counts
-        runs = [self.run(grid=grid, dt=step) for step in steps]
-        best, floor = self.refined(runs, (self.run(grid=grid, dt=steps[-1] / 2**k) for k in range(1, 4)))
+        runs = self.runs([{"grid": grid, "dt": step} for step in steps])
+        best, floor = self.refined(runs, [{"grid": grid, "dt": steps[-1] / 2**k} for k in range(1, 4)])
         if self.problem.model.equation == "kinetic":  # its sweeps err a little at each step, whatever the step's length
             floor = max(floor, TIGHTEST_TOL / 3)
         if self.exact is not None:
@@ -196,13 +224,14 @@ class _Series:
         runs: dict[float, Run] = {}
 
         def run(tol: float) -> Solution:
-            return runs.setdefault(tol, self.run(tol)).solution
+            return runs.setdefault(tol, self.run(tol=tol)).solution
 
         if self.levels:
             finer = [] if self.exact else [max(self.levels[-1] / 10, TIGHTEST_TOL)]
             if finer == self.levels[-1:]:
                 raise ValueError(f"levels must stay above {TIGHTEST_TOL:g}, to leave room for a finer run")
-            runs = {tol: self.run(tol) for tol in self.levels + finer}
+            tols = self.levels + finer
+            runs = dict(zip(tols, self.runs([{"tol": tol} for tol in tols]), strict=True))
         else:
             tightest = ladders.tightest(self.problem) / (1 if self.exact else 10)
             tightening(run, tightest, ladders.MOST_WORK)
@@ -213,10 +242,10 @@ class _Series:
         floor = self.error(results[-1].snapshot, best) * tol / levels[-1]  # if errors fall as the tolerance does
         return self.result(levels, levels, results, best, f"a finer run, to tol = {tol:g}", floor)
 
-    def refined(self, runs: list[Run], finer: Iterator[Run]) -> tuple[Run, float]:
+    def refined(self, runs: list[Run], finer: list[Settings]) -> tuple[Run, float]:
         """The first of ever `finer` runs that is good enough to judge by, or else the last, and its own error."""
-        best, floor, gap = next(finer), math.inf, 0.0
-        for run in finer:
+        (best, second), floor, gap = self.runs(finer[:2]), math.inf, 0.0
+        for run in chain([second], (self.run(**settings) for settings in finer[2:])):
             before, gap, best = gap, self.error(best.snapshot, run.snapshot), run
             floor = gap * min(gap / before, 1) if before else gap
             if floor < max(self.error(runs[-1].snapshot, best.snapshot) / MARGIN, 100 * ROUND_OFF):

@@ -2,11 +2,9 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numba
 import numpy as np
 
 from ..errors import InfeasibleError
@@ -20,6 +18,7 @@ from ..particles.steps import SMALLEST_SAMPLE, default_pace
 from ..results.studies import PARTICLE_ORDER, ParticleLimit
 from ..solver.solve import solve
 from .references import exact_or_none
+from .workers import as_executor, share_out
 
 JOB = 2**16  # particles in one task: more pay less overhead, and fewer spread over more workers
 LIMIT_TOL = {1: 1e-6, 2: 1e-4, 3: 1e-2}  # by dimension; an average is far more accurate than the density
@@ -56,14 +55,15 @@ def particle_limit(
     dt: float | None = None,
     steps: Sequence[float] | None = None,
     seed: Any = None,
-    executor: Executor | None = None,
+    executor: Any = None,
 ) -> ParticleLimit:
     """Run `replicas` ensembles of each of `sizes` to `time`, and fit how their averages approach the PDE's.
 
     `observable` is by default the square of x1 about the PDE's mean. The bias falls faster than the noise, so it takes
     small ensembles and many replicas: `replicas` may hold a number for each size. `dt` is the particles' step, and is
     by default short enough for its bias to stay below the noise. `steps` are those at which that bias is measured, and
-    an empty list leaves it out. An `executor` shares out the replicas, and changes no number.
+    an empty list leaves it out. An `executor` from `concurrent.futures`, or a Dask client, shares out the replicas,
+    and changes no number.
     """
     problem = pose(model, start, as_number(time, "time"))
     if (span := problem.times[0] - start.time) == 0:
@@ -71,8 +71,7 @@ def particle_limit(
     sizes, counts = _check_sizes(sizes, replicas)
     if steps is not None and len(np.atleast_1d(steps)) and (as_vector(steps, "steps") <= 0).any():
         raise ValueError(f"steps must be positive time steps, but is {steps!r}")
-    if executor is not None and not callable(getattr(executor, "map", None)):
-        raise TypeError(f"executor must be a concurrent.futures executor, not {type(executor).__name__}")
+    executor = as_executor(executor)
     seeds = np.random.SeedSequence(generator(seed).integers(2**63, size=2).tolist())
     field = None if observable is None else Field(observable, "observable")
     # No time passes in this run, which refuses what simulate would.
@@ -151,7 +150,7 @@ def _limit(problem: Problem, field: Field | None) -> tuple[Field, float, float]:
     return field, limit, snapshot.error_estimate * math.sqrt(max(square, 0))
 
 
-def _measure(wholes: list[Job], executor: Executor | None) -> list[Array]:
+def _measure(wholes: list[Job], executor: Any) -> list[Array]:
     """For each job, the statistics of its replicas. How it is cut and seeded does not depend on the executor."""
     groups = []
     for whole in wholes:
@@ -161,7 +160,7 @@ def _measure(wholes: list[Job], executor: Executor | None) -> list[Array]:
             [replace(whole, replicas=r, seed=s) for r, s in zip(shares, whole.seed.spawn(parts), strict=True)]
         )
     jobs = [job for group in groups for job in group]
-    results = iter(map(_work, jobs) if executor is None else executor.map(_work_alone, jobs))
+    results = iter(share_out(_work, jobs, executor))
     return [_statistics(next(results) for _ in group) for group in groups]
 
 
@@ -179,16 +178,6 @@ def _work(job: Job) -> tuple[Array, int]:
     if not (job.may_diverge or np.isfinite(values).all()):
         raise ValueError(f"observable {job.observable} is not finite at some particle: give one that is")
     return values.reshape(job.replicas, -1).mean(axis=1), particles.steps
-
-
-def _work_alone(job: Job) -> tuple[Array, int]:
-    """On one thread, since the executor's workers share the cores, and a forked one cannot start threads."""
-    threads = numba.get_num_threads()
-    numba.set_num_threads(1)
-    try:
-        return _work(job)
-    finally:
-        numba.set_num_threads(threads)
 
 
 def _statistics(results: Iterable[tuple[Array, int]]) -> Array:

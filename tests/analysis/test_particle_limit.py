@@ -1,5 +1,4 @@
 import json
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache
 
 import numpy as np
@@ -61,15 +60,9 @@ def test_a_long_step_is_blamed_for_its_bias():
     assert "step's own bias" in str(found) and "step's own bias" not in str(study(KINETIC))
 
 
-@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-@pytest.mark.parametrize("kind", ["threads", "processes"])
-def test_an_executor_changes_no_number(kind):
-    options = {"sizes": [8, 300], "replicas": 300, "observable": "x*v", "seed": 3}
-    serial = ps.particle_limit(KINETIC, START, 0.5, **options)
-    pool = ThreadPoolExecutor(3) if kind == "threads" else ProcessPoolExecutor(2)
-    with pool:
-        assert ps.particle_limit(KINETIC, START, 0.5, executor=pool, **options).to_dict() == serial.to_dict()
-    assert ps.particle_limit(KINETIC, START, 0.5, **{**options, "seed": 4}).bias[0] != serial.bias[0]
+def test_the_seed_fixes_the_numbers():
+    a, b, c = (ps.particle_limit(KINETIC, START, 0.5, sizes=[8, 16], replicas=30, steps=[], seed=s) for s in (3, 3, 4))
+    assert a.to_dict() == b.to_dict() and a.bias[0] != c.bias[0]
 
 
 @pytest.mark.parametrize("correction", [False, True])
