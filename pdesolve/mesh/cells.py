@@ -4,58 +4,57 @@ A *state* is a density followed by any number of momenta, on a first axis. Every
 density non-negative and does not ring, and is of fifth order where the state is smooth.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numba import njit
 
 from ..models.arguments import Array
 from ..models.laws import tensor_rule
 from . import limiters
 from .grid import Axis, Grid
-from .limiters import TAPS, Indices, bernstein, bernstein_integrals
+from .limiters import TAPS, Indices, bernstein
+from .survey import SHARP, survey
 from .table import FINEST_QUADRATURE, Table
 
 # Averages are q + a δ²q + b δ⁴q of centre values, and centre values are so of averages.
 TO_AVERAGES, TO_CENTRES = (1 / 24, -17 / 5760), (-1 / 24, 3 / 640)
 SLACK = 0.02  # of the typical speed, on the velocity's bounds: without it, noise in a steady velocity limits ρ
 MOST_SUBDIVISION = 128  # of a cell, for an expectation: its cost against the error at a jump of the integrand
-SHARP = 0.4  # ‖Δ⁴ρ‖₁/‖Δ²ρ‖₁, which is 2.9 (h/σ)² for a Gaussian, and 1 or more at a jump
 
 
 def _slack(state: Array) -> float:
-    return SLACK * float(np.abs(state[1:]).sum() / (state[0].sum() or 1.0))
+    return SLACK * float(np.abs(state[1:]).sum() / (state[0].sum() or 1.0)) if len(state) > 1 else 0.0
 
 
-def _along(state: Array, axis: int, operation: Callable[[Array], Array]) -> Array:
+def _along(kernel: Callable[..., Array], state: Array, axis: int, *arguments: Any) -> Array:
     """Apply a kernel of `limiters` to each line along `axis`."""
-    moved = np.moveaxis(state, (0, axis + 1), (-2, -1))
-    lines = np.zeros((*moved.shape[:-1], moved.shape[-1] + 4))
-    lines[..., 2:-2] = moved
-    result = operation(lines.reshape(-1, *lines.shape[-2:]))
-    return np.moveaxis(result.reshape(*moved.shape[:-1], -1), (-2, -1), (0, axis + 1))
+    before, after = state.shape[: axis + 1], state.shape[axis + 2 :]
+    blocks = np.require(state, float, ("C", "W")).reshape(
+        len(state), math.prod(before[1:]), state.shape[axis + 1], math.prod(after)
+    )
+    result = kernel(blocks, *arguments, _slack(state))
+    return result.reshape(*before, result.shape[2], *after)
 
 
 def convert(state: Array, axes: Sequence[int], weights: tuple[float, float]) -> Array:
     """From centre values to cell averages along `axes`, or back."""
-    slack = _slack(state)
     for axis in axes:
-        state = _along(state, axis, lambda lines: limiters.add_differences(lines, *weights, slack)[..., 2:-2])
+        state = _along(limiters.add_differences, state, axis, *weights)
     return state
 
 
 def _combine(averages: Array, axis: int, cells: Indices, weights: Array, targets: Indices, count: int) -> Array:
-    slack = _slack(averages)
-    return _along(averages, axis, lambda lines: limiters.combine(lines, cells, weights, targets, count, slack))
+    return _along(limiters.combine, averages, axis, cells, weights, targets, count)
 
 
 def integrate(averages: Array, index: int, axis: Axis, edges: Array) -> Array:
     """Along one axis, the integrals between consecutive `edges`."""
-    at = np.clip(axis.in_cells(np.asarray(edges, dtype=float)) + 0.5, 0, axis.cells)
-    cuts = np.union1d(at, np.arange(np.ceil(at[0]), at[-1]))
-    cells, targets = cuts[:-1].astype(np.int64), np.searchsorted(at, cuts[:-1], "right") - 1
-    weights = axis.width * bernstein_integrals(cuts[:-1] - cells, cuts[1:] - cells)
-    return _combine(averages, index, cells, weights, targets, len(at) - 1)
+    cells, weights, bins = limiters.pieces(np.array(edges, dtype=float), float(axis.low), axis.width, axis.cells)
+    return _combine(averages, index, cells, weights, bins, len(edges) - 1)
 
 
 def remap(state: Array, old: Sequence[Axis], new: Sequence[Axis]) -> Array:
@@ -73,6 +72,26 @@ def remap(state: Array, old: Sequence[Axis], new: Sequence[Axis]) -> Array:
     return np.ascontiguousarray(state)
 
 
+def totals(state: Array, grid: Grid) -> Array:
+    """The mass and the momenta."""
+    return state.reshape(len(state), -1).sum(axis=1) * grid.cell_volume
+
+
+def with_totals(state: Array, grid: Grid, momentum: Array) -> Array:
+    """`state` scaled to the mass 1, with its velocity shifted to this momentum. It may be changed in place."""
+    rows = state.reshape(len(state), -1)
+    _set_totals(rows, totals(state, grid), momentum)
+    return rows.reshape(state.shape)
+
+
+@njit(cache=True, error_model="numpy")
+def _set_totals(rows: Array, present: Array, momentum: Array) -> None:
+    for c in range(len(rows)):
+        shift = momentum[c - 1] - present[c] / present[0] if c else 0.0
+        for j in range(rows.shape[1]):
+            rows[c, j] = rows[c, j] / present[0] + shift * rows[0, j]
+
+
 def sample(averages: Array, grid: Grid, points: Array) -> Array:
     """The state at (n, axes) points, and 0 outside the box."""
     padded = np.pad(averages, [(0, 0)] + [(2, 2)] * len(grid.shape))
@@ -87,17 +106,6 @@ def sample(averages: Array, grid: Grid, points: Array) -> Array:
     return values
 
 
-def differences(density: Array, axis: int, degree: int) -> float:
-    """‖Δᵖρ‖₁/‖ρ‖₁ along an axis, with vacuum beyond its ends."""
-    rim = np.zeros([degree if i == axis else n for i, n in enumerate(density.shape)])
-    return float(np.abs(np.diff(np.concatenate([rim, density, rim], axis), degree, axis)).sum() / (density.sum() or 1))
-
-
-def is_sharp(density: Array, axis: int) -> bool:
-    """Whether the density has features as narrow as a cell along this axis."""
-    return differences(density, axis, 4) > SHARP * differences(density, axis, 2)
-
-
 class Cells(Table):
     """A `Table` that may have shocks."""
 
@@ -107,7 +115,9 @@ class Cells(Table):
 
     @property
     def detail(self) -> Array:
-        return np.where([is_sharp(self.values, i) for i in range(self.values.ndim)], 0.0, 2 * self.grid.widths)
+        return np.where(
+            [survey(self.values, i).sharpness > SHARP for i in range(self.values.ndim)], 0.0, 2 * self.grid.widths
+        )
 
     def marginal(self, kept: Sequence[int]) -> "Cells":
         table = super().marginal(kept)

@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 from ..models.arguments import Array
@@ -16,8 +17,10 @@ Indices = NDArray[np.int64]
 
 TAPS = 5
 _POWERS: Array = np.arange(TAPS, dtype=float)
-_GAUSS = np.polynomial.legendre.leggauss(3)
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(3)
 BINOMIALS = np.array([math.comb(TAPS - 1, k) for k in range(TAPS)])
+
+_leaf = njit(cache=True, error_model="numpy", _nrt=False)  # allocates nothing, so it need not count references
 
 
 def bernstein(at: Array) -> Array:
@@ -25,15 +28,43 @@ def bernstein(at: Array) -> Array:
     return BINOMIALS * at[..., None] ** _POWERS * (1 - at[..., None]) ** _POWERS[::-1]
 
 
-def bernstein_integrals(low: Array, high: Array) -> Array:
-    nodes, weights = _GAUSS
-    return (
-        np.einsum("npk,p,n->nk", bernstein(low[:, None] + np.outer(high - low, nodes + 1) / 2), weights, high - low) / 2
-    )
+@register_jitable
+def _integrate_bernstein(low: float, high: float, integrals: Array) -> None:
+    """Add the integrals of those polynomials from `low` to `high`, by Gauss's rule."""
+    for node in range(len(_NODES)):
+        at = low + (high - low) * (_NODES[node] + 1) / 2
+        rest, weight = 1 - at, _WEIGHTS[node] * (high - low) / 2
+        for k, term in enumerate((rest**4, at * rest**3, (at * rest) ** 2, at**3 * rest, at**4)):
+            integrals[k] += weight * BINOMIALS[k] * term
 
 
-# From the averages of five cells to the coefficients of their polynomial on the middle one.
-_FIT = np.linalg.inv(bernstein_integrals(_POWERS - 2, _POWERS - 1))
+def _fitting_matrix() -> Array:
+    """From the averages of five cells to the coefficients of their polynomial on the middle one."""
+    averages = np.zeros((TAPS, TAPS))
+    for cell, row in enumerate(averages):
+        _integrate_bernstein(cell - 2, cell - 1, row)
+    return np.linalg.inv(averages).astype(float)
+
+
+_FIT = _fitting_matrix()
+
+
+@njit(cache=True)
+def pieces(edges: Array, low: float, width: float, count: int) -> tuple[Indices, Array, Indices]:
+    """Cut the bins between `edges` at the faces of `count` cells: each piece's cell, Bernstein integrals and bin."""
+    most = len(edges) + count
+    cells, weights, bins = np.empty(most, np.int64), np.zeros((most, TAPS)), np.empty(most, np.int64)
+    found = 0
+    for index in range(len(edges) - 1):
+        at, end = max((edges[index] - low) / width, 0.0), min((edges[index + 1] - low) / width, count)
+        while at < end and found < most:
+            cell = int(at)
+            cells[found], bins[found], upto = cell, index, min(end, cell + 1)
+            _integrate_bernstein(at - cell, upto - cell, weights[found])
+            for k in range(TAPS):
+                weights[found, k] *= width
+            at, found = upto, found + 1
+    return cells[:found], weights[:found], bins[:found]
 
 
 @njit(cache=True, inline="always")
@@ -43,7 +74,7 @@ def _range(a: float, b: float, c: float, d: float, e: float) -> tuple[float, flo
     return min(b, c, d) - max(min(first, second, third), 0.0), max(b, c, d) - min(max(first, second, third), 0.0)
 
 
-@njit(cache=True, error_model="numpy")
+@_leaf
 def _share(q: Array, j: int, changes: Array, count: int, slack: float) -> float:
     """The largest part of each of the first `count` columns of `changes` that cell j can take within its bounds."""
     rho, share = q[0, j], 1.0
@@ -66,7 +97,7 @@ def _share(q: Array, j: int, changes: Array, count: int, slack: float) -> float:
     return share
 
 
-@njit(cache=True)
+@_leaf
 def _fit(q: Array, j: int, slack: float, coefficients: Array) -> None:
     """Bernstein coefficients on cell j, scaled about their mean into the bounds (Zhang and Shu, 2010)."""
     for c in range(len(q)):
@@ -80,42 +111,57 @@ def _fit(q: Array, j: int, slack: float, coefficients: Array) -> None:
             coefficients[c, k] = q[c, j] + share * coefficients[c, k]
 
 
+@_leaf
+def _take_line(blocks: Array, before: int, after: int, q: Array) -> None:
+    for c in range(len(q)):
+        for j in range(blocks.shape[2]):
+            q[c, j + 2] = blocks[c, before, j, after]
+
+
 @njit(cache=True)
-def combine(lines: Array, cells: Indices, weights: Array, targets: Indices, count: int, slack: float) -> Array:
+def combine(blocks: Array, cells: Indices, weights: Array, targets: Indices, count: int, slack: float) -> Array:
     """For each piece p, add weights[p] · (the coefficients of cells[p]) to targets[p].
 
-    `lines` are averages, of shape (lines, components, 2 + cells + 2).
+    `blocks` are averages, of shape (components, the axes before, cells, the axes after).
     """
-    result, coefficients = np.zeros((len(lines), lines.shape[1], count)), np.empty((lines.shape[1], TAPS))
-    for line in range(len(lines)):
-        q, fitted = lines[line], -1
-        for piece in range(len(cells)):
-            if cells[piece] != fitted:
-                fitted = cells[piece]
-                _fit(q, fitted + 2, slack, coefficients)
-            for c in range(len(q)):
-                for k in range(TAPS):
-                    result[line, c, targets[piece]] += weights[piece, k] * coefficients[c, k]
+    components, befores, length, afters = blocks.shape
+    result, coefficients = np.zeros((components, befores, count, afters)), np.empty((components, TAPS))
+    q = np.zeros((components, length + 4))
+    for before in range(befores):
+        for after in range(afters):
+            _take_line(blocks, before, after, q)
+            fitted = -1
+            for piece in range(len(cells)):
+                if cells[piece] != fitted:
+                    fitted = cells[piece]
+                    _fit(q, fitted + 2, slack, coefficients)
+                for c in range(components):
+                    gathered = 0.0
+                    for k in range(TAPS):
+                        gathered += weights[piece, k] * coefficients[c, k]
+                    result[c, before, targets[piece], after] += gathered
     return result
 
 
 @njit(cache=True)
-def add_differences(lines: Array, second: float, fourth: float, slack: float) -> Array:
-    """q + second δ²q + fourth δ⁴q, as limited exchanges between neighbours. `lines` are as for `combine`."""
-    result, change = lines.copy(), np.empty((lines.shape[1], 1))
-    for line in range(len(lines)):
-        q = lines[line]
-        for j in range(2, q.shape[1] - 3):
-            for c in range(len(q)):  # a cell has two faces, so each may use half of its room
-                rise = q[c, j + 1] - q[c, j]
-                change[c, 0] = 2 * (second * rise + fourth * (q[c, j + 2] - q[c, j - 1] - 3 * rise))
-            share = _share(q, j, change, change.shape[1], slack)
-            for c in range(len(q)):
-                change[c, 0] = -change[c, 0]
-            share = 0.4999999 * min(share, _share(q, j + 1, change, change.shape[1], slack))
-            for c in range(len(q)):
-                result[line, c, j] -= share * change[c, 0]
-                result[line, c, j + 1] += share * change[c, 0]
+def add_differences(blocks: Array, second: float, fourth: float, slack: float) -> Array:
+    """q + second δ²q + fourth δ⁴q, as limited exchanges between neighbours. `blocks` are as for `combine`."""
+    components, befores, length, afters = blocks.shape
+    result, change, q = blocks.copy(), np.empty((components, 1)), np.zeros((components, length + 4))
+    for before in range(befores):
+        for after in range(afters):
+            _take_line(blocks, before, after, q)
+            for j in range(2, length + 1):
+                for c in range(components):  # a cell has two faces, so each may use half of its room
+                    rise = q[c, j + 1] - q[c, j]
+                    change[c, 0] = 2 * (second * rise + fourth * (q[c, j + 2] - q[c, j - 1] - 3 * rise))
+                share = _share(q, j, change, change.shape[1], slack)
+                for c in range(components):
+                    change[c, 0] = -change[c, 0]
+                share = 0.4999999 * min(share, _share(q, j + 1, change, change.shape[1], slack))
+                for c in range(components):
+                    result[c, before, j - 2, after] -= share * change[c, 0]
+                    result[c, before, j - 1, after] += share * change[c, 0]
     return result
 
 

@@ -1,5 +1,6 @@
 """Users' numbers, checked and turned into arrays."""
 
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
@@ -85,6 +86,12 @@ def as_covariance(value: Any, name: str, dim: int) -> Array:
     return (cov + cov.T) / 2
 
 
+def common_shape(arrays: Sequence[Any]) -> tuple[int, ...]:
+    """The shape that they broadcast to."""
+    shapes = {np.shape(array) for array in arrays}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+
+
 def correlation(cov: Array) -> Array:
     """`cov` with each axis in units of its own deviation, so that tests on it do not depend on units."""
     scale = np.sqrt(np.abs(np.diag(cov)))
@@ -93,13 +100,15 @@ def correlation(cov: Array) -> Array:
 
 
 def is_singular(cov: Array) -> bool:
+    if len(cov) == 1:
+        return not cov[0, 0] > 0
     return bool(np.linalg.eigvalsh(correlation(cov))[0] <= ROUND_OFF)
 
 
 def as_times(value: Any, origin: float) -> Array:
     """Increasing output times, none before the start's time `origin`."""
     times = as_vector(value, "times")
-    if (np.diff(times) <= 0).any():
+    if len(times) > 1 and (np.diff(times) <= 0).any():
         at = int(np.argmax(np.diff(times) <= 0))
         raise ValueError(f"times must be increasing, but {times[at + 1]:g} follows {times[at]:g}: sort them")
     if times[0] < origin:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import cache
 
 ALIASES = {"x": "x1", "y": "x2", "z": "x3", "v": "v1"}
 GROUPS = {"position": "x", "velocity": "v"}
@@ -13,6 +14,7 @@ def canonical(name: str) -> str | None:
     return name if re.fullmatch(r"[xv][1-9][0-9]{0,3}", name) else None
 
 
+@cache
 def position_axes(dim: int) -> tuple[str, ...]:
     return tuple(f"x{i + 1}" for i in range(dim))
 

@@ -1,6 +1,7 @@
 """Fields: a formula or a NumPy function, evaluated on coordinates and checked."""
 
 import inspect
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from . import formulas
-from .arguments import Array, as_array, as_number, as_vector
+from .arguments import Array, as_array, as_number, as_vector, common_shape
 from .axes import canonical, in_order, position_axes
 
 FieldLike = str | Callable[..., Any]
@@ -72,7 +73,7 @@ class Field:
 
     def __call__(self, axes: Sequence[str], coordinates: Sequence[Array]) -> Array:
         """The values, in the common shape of `coordinates`, which holds one array per axis."""
-        shape = np.broadcast_shapes(*(np.shape(c) for c in coordinates))
+        shape = common_shape(coordinates)
         result, asked = self.raw(axes, coordinates)
         values = self.checked(result, asked)
         return values if values.shape == shape else np.broadcast_to(values, shape)
@@ -81,10 +82,12 @@ class Field:
         """What the source returns, unchecked, and the shape of the arrays that it was given."""
         used = self.axes_used(axes)
         arguments = [np.asarray(coordinates[axes.index(axis)], dtype=float) for axis in used]
-        shape = np.broadcast_shapes(*(a.shape for a in arguments))
+        shape = common_shape(arguments)
         with np.errstate(all="ignore"):
             if isinstance(self.source, str):
-                return np.broadcast_to(formulas.to_numpy(self.expression, used)(*arguments), shape), shape
+                result = formulas.to_numpy(self.expression, used)(*arguments)
+                is_own = isinstance(result, np.ndarray) and result.shape == shape and not self.expression.is_Symbol
+                return result if is_own else np.broadcast_to(result, shape), shape
             return self.source(*(np.broadcast_to(a, shape).copy() for a in arguments), **self.parameters), shape
 
     def checked(self, result: Any, shape: tuple[int, ...]) -> Array:
@@ -120,13 +123,15 @@ class VectorField:
 
     def constant(self, dim: int) -> Array | None:
         """The vector, if it was given as numbers."""
-        return None if self.whole or self.components else as_vector(self.source, self.name, dim)
+        if self.whole or self.components:
+            return None
+        return self.source.repeat(dim) if self.source.ndim == 0 else as_vector(self.source, self.name, dim)
 
     def __call__(self, *position: Array) -> Array:
         """The components, stacked on a new first axis."""
         dim, axes = len(position), position_axes(len(position))
         if (constant := self.constant(dim)) is not None:
-            return np.multiply.outer(constant, np.ones(np.broadcast_shapes(*(np.shape(x) for x in position))))
+            return constant.repeat(math.prod(shape := common_shape(position))).reshape(dim, *shape)
         if self.whole is None:
             parts = [field(axes, position) for field in self.components]
         else:

@@ -1,8 +1,7 @@
 """The closed system for the density ρ and the momentum ρu."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Protocol, runtime_checkable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,12 +10,6 @@ from .dynamics import Dynamics, Langevin
 from .starts import Mixture, Part, Start
 
 CLOSURES = ("isokinetic", "isothermal")
-
-
-@runtime_checkable
-class HasFlow(Protocol):
-    def flow_parts(self) -> list[Part]:
-        """A start's terms as laws of the position, each with its bulk velocity."""
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -76,7 +69,8 @@ class Hydrodynamic(Dynamics):
 
     def start_parts(self, start: Start) -> list[Part]:
         """The start's density and bulk velocity, with the closure's spread of velocities in place of its own."""
-        return [replace(part, velocity_cov=self.pressure * np.eye(start.dim)) for part in _flows(start, 1.0)]
+        spread = self.pressure * np.eye(start.dim)
+        return [Part(weight * part.weight, part.law, part.velocity, spread) for weight, part in _flows(start, 1.0)]
 
 
 def check_density(parts: Sequence[Part]) -> None:
@@ -87,10 +81,11 @@ def check_density(parts: Sequence[Part]) -> None:
         )
 
 
-def _flows(start: Start, weight: float) -> Iterator[Part]:
+def _flows(start: Start, weight: float) -> Iterator[tuple[float, Part]]:
+    """A start's terms as laws of the position, each with its bulk velocity. A snapshot has them as `flow_parts`."""
     if isinstance(start, Mixture):
         for share, term in zip(start.weights, start.starts, strict=True):
             yield from _flows(term, weight * share) if share else ()
     else:
-        for part in start.flow_parts() if isinstance(start, HasFlow) else start.parts(0.0):
-            yield replace(part, weight=weight * part.weight)
+        for part in start.flow_parts() if hasattr(start, "flow_parts") else start.parts(0.0):
+            yield weight, part

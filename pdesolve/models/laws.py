@@ -80,17 +80,23 @@ class Normal:
         return conditional_deviations(self.cov)
 
     def support(self, tail: float) -> Array:
-        return self.mean[:, None] + np.outer(self.deviation, [ndtri(tail), -ndtri(tail)])
+        return self.mean[:, None] + self.deviation[:, None] * (ndtri(tail), -ndtri(tail))
 
     def marginal(self, kept: Sequence[int]) -> "Normal":
         return Normal(self.mean[list(kept)], self.cov[np.ix_(kept, kept)])
 
-    def log_density(self, coordinates: Sequence[Array]) -> Array:
+    @cached_property
+    def _whitening(self) -> tuple[list[list[float]], float]:
+        """The inverse of the Cholesky factor, and the logarithm of the peak density."""
         if is_singular(self.cov):
             raise ValueError("this law has no density, because its covariance is singular: use its mean and cov")
         root = np.linalg.cholesky(self.cov)
-        total = np.asarray(-np.log(np.sqrt(2 * np.pi) * np.diag(root)).sum())
-        for i, row in enumerate(np.linalg.inv(root)):
+        return np.linalg.inv(root).tolist(), -np.log(np.sqrt(2 * np.pi) * root.diagonal()).sum()
+
+    def log_density(self, coordinates: Sequence[Array]) -> Array:
+        rows, peak = self._whitening
+        total = np.asarray(peak)
+        for i, row in enumerate(rows):
             white = np.asarray(sum(row[j] * (coordinates[j] - self.mean[j]) for j in range(i + 1)))
             white *= white
             white *= -0.5

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from . import formulas
-from .arguments import Array, as_count
+from .arguments import Array, as_count, common_shape
 from .axes import position_axes
 from .fields import Field, FieldLike, VectorField
 
@@ -80,7 +80,7 @@ class Potential:
             return self.given_gradient(*position)
         if self.field.expression is None:
             return self._differences(position, scale)
-        result = np.empty((len(position), *np.broadcast_shapes(*(np.shape(x) for x in position))))
+        result = np.empty((len(position), *common_shape(position)))
         function = _symbolic_gradient(self.field.expression, len(position))
         with np.errstate(all="ignore"):
             for i, component in enumerate(function(*(np.asarray(x, dtype=float) for x in position))):
@@ -127,5 +127,6 @@ def gradient_expressions(expression: Any, dim: int) -> tuple[Any, ...]:
     return tuple(expression.diff(formulas.symbol(axis)) for axis in position_axes(dim))
 
 
+@lru_cache(maxsize=256)
 def _symbolic_gradient(expression: Any, dim: int) -> Callable[..., Any]:
     return formulas.to_numpy(gradient_expressions(expression, dim), position_axes(dim))

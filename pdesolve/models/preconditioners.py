@@ -47,7 +47,9 @@ class Preconditioner:
         if self.function:
             matrix = as_array(self.function(mean.copy(), cov.copy()), "what the preconditioner function returns")
         if matrix.ndim == 0 or matrix.size == dim == 1:
-            return matrix.item() * np.eye(dim)
+            scaled = np.zeros((dim, dim))
+            scaled.flat[:: dim + 1] = matrix.item()
+            return scaled
         if matrix.shape != (dim, dim):
             raise ValueError(f"preconditioner gives shape {matrix.shape}, but the position has dimension {dim}")
         return matrix

@@ -9,6 +9,8 @@ from .arguments import Array, as_times
 from .dynamics import Dynamics
 from .starts import Part, Start, draw, phase_moments
 
+PROBES, _SEED = 64, np.random.SeedSequence(0)  # of the potential, where the start has mass
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -33,6 +35,12 @@ def check_model(model: Any) -> None:
         raise TypeError(f"model must be a model, such as Langevin('x^2/2'), but is {model!r}")
 
 
+def _probes(parts: list[Part]) -> Array:
+    """Some points of the start, the same each time."""
+    rng = np.random.default_rng(_SEED)
+    return parts[0].law.draw(PROBES, rng) if len(parts) == 1 else draw(parts, PROBES, rng)
+
+
 def pose(model: Dynamics, start: Start, times: Any) -> Problem:
     check_model(model)
     if not isinstance(start, Start):
@@ -42,6 +50,6 @@ def pose(model: Dynamics, start: Start, times: Any) -> Problem:
     parts = model.start_parts(start)
     mean, cov = phase_moments(parts)
     model.check_can_move(mean[:d], cov[:d, :d])
-    spread = np.sqrt(np.diag(cov)[:d])
-    model.potential.check(draw(parts, 64, np.random.default_rng(0))[:, :d], np.where(spread > 0, spread, 1.0))
+    spread = np.sqrt(cov.diagonal()[:d])
+    model.potential.check(_probes(parts)[:, :d], np.where(spread > 0, spread, 1.0))
     return Problem(model, start, outputs, parts, mean, cov)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from .arguments import Array, as_array, as_covariance, as_vector, is_singular
 from .fields import Field, FieldLike, VectorField
@@ -35,14 +34,18 @@ class Part:
         """The mean and covariance of (x, v)."""
         if self.velocity is None:
             return self.law.mean, self.law.cov
-        if (constant := self.velocity.constant(self.dim)) is not None:
-            return np.concatenate([self.law.mean, constant]), block_diag(self.law.cov, self.velocity_cov)
+        d = self.dim
+        scatter = np.zeros((2 * d, 2 * d))
+        scatter[d:, d:] = self.velocity_cov
+        if (constant := self.velocity.constant(d)) is not None:
+            scatter[:d, :d] = self.law.cov
+            return np.concatenate([self.law.mean, constant]), scatter
         if self.dim <= 3:
             points, weights = self.law.atoms(np.sqrt(np.diag(self.law.cov)) * self.dim**2 / 10 + 1e-300)
         else:  # beyond quadrature, and beyond the PDE: these moments only set scales for particles
             points, weights = self.law.draw(10_000, np.random.default_rng(0)), np.ones(10_000)
         mean, cov = weighted_moments(np.hstack([points, self.bulk_velocity(points)]), weights)
-        return mean, cov + block_diag(np.zeros((self.dim, self.dim)), self.velocity_cov)
+        return mean, cov + scatter
 
     def bulk_velocity(self, points: Array) -> Array:
         values = (self.velocity or AT_REST)(*points.T).T

@@ -5,7 +5,7 @@
 Every array holds the cells in one flat row, with ghost cells about the box, so that a neighbour along axis k is
 `strides[k]` away and one loop serves every axis. Face j lies between the cells j and j + stride:
 
-    | j−2 | j−1 |  j  ‖ j+1 | j+2 | j+3 |
+    | j−3 | j−2 | j−1 |  j  ‖ j+1 | j+2 | j+3 | j+4 |
 
 A cell whose density is not above its `floor` is vacuum: it keeps what it has and gathers what flows in, but nothing
 leaves it and no force acts on it. The floor of a ghost cell is infinite, so the ghosts hold what has left the box.
@@ -25,7 +25,9 @@ MOMENTS, PRIMITIVES, FLUXES, UPDATE = np.arange(4)  # not literals, for each of 
 BLOCK = 1024  # cells that a thread takes at a time, and that share a row of `tallies`
 TINY = 1e-290  # keeps 0/0 at 0
 
-_inner = register_jitable(forceinline=True, error_model="numpy")
+# Counting the references to a `Fluid`'s arrays would cost more than a pass over a short line does.
+compiled = njit(cache=True, error_model="numpy", _nrt=False)
+_inner = register_jitable(forceinline=True, error_model="numpy", _nrt=False)
 
 
 class Fluid(NamedTuple):
@@ -42,7 +44,7 @@ class Fluid(NamedTuple):
     tallies: Array  # by block: what the last pass has summed
     strides: NDArray[np.int64]
     widths: Array
-    stencil: Array  # from the cells j−2 … j+3 to face j
+    stencil: Array  # from the cells j−3 … j+4 to face j
     L: Array
     lag: Array  # PRIMITIVES first adds −lagᵀ∇U to the velocity
     first: int  # the passes work on the cells from `first` up to `last`
@@ -62,43 +64,44 @@ def _minmod(a: Any, b: Any) -> Any:
 
 @_inner
 def _monotone(value: Any, v: Any) -> Any:
-    """`value`, for the face after v[2], within the MP bounds of Suresh and Huynh (1997) with α = 2."""
-    half, back, ahead = splat(0.5), v[2] - v[1], v[3] - v[2]
-    change, zero = value - v[2], splat(0.0)
+    """`value`, for the face after v[3], within the MP bounds of Suresh and Huynh (1997) with α = 2."""
+    half, back, ahead = splat(0.5), v[3] - v[2], v[4] - v[3]
+    change, zero = value - v[3], splat(0.0)
     if not exceeds(smaller(smaller(change * (ahead - change), change * (back + back - change)), zero), zero):
         return value  # within the bounds of monotone data, as nearly all are
-    middle = v[2] + half * (ahead - _minmod(ahead - back, v[4] - v[3] - ahead))
-    curved = v[2] + half * back + splat(4 / 3) * _minmod(ahead - back, back - (v[1] - v[0]))
-    upwind = v[2] + back + back
-    low = smaller(v[2], larger(smaller(v[3], middle), smaller(upwind, curved)))
-    high = larger(v[2], smaller(larger(v[3], middle), larger(upwind, curved)))
+    middle = v[3] + half * (ahead - _minmod(ahead - back, v[5] - v[4] - ahead))
+    curved = v[3] + half * back + splat(4 / 3) * _minmod(ahead - back, back - (v[2] - v[1]))
+    upwind = v[3] + back + back
+    low = smaller(v[3], larger(smaller(v[4], middle), smaller(upwind, curved)))
+    high = larger(v[3], smaller(larger(v[4], middle), larger(upwind, curved)))
     return smaller(larger(value, low), high)
 
 
 @_inner
+def _eight(array: Array, at: int, step: int) -> Any:
+    """The cells about `at`, upwind first. That one is the fourth."""
+    return (
+        load(array, at - 3 * step), load(array, at - 2 * step), load(array, at - step), load(array, at),
+        load(array, at + step), load(array, at + 2 * step), load(array, at + 3 * step), load(array, at + 4 * step),
+    )  # fmt: skip
+
+
+@_inner
 def _at_face(v: Any, w: Any) -> Any:
-    return w[0] * v[0] + w[1] * v[1] + w[2] * v[2] + w[3] * v[3] + w[4] * v[4] + w[5] * v[5]
+    return (w[0] * v[0] + w[1] * v[1] + w[2] * v[2] + w[3] * v[3]) + (
+        w[4] * v[4] + w[5] * v[5] + w[6] * v[6] + w[7] * v[7]
+    )
 
 
 @_inner
-def _six(array: Array, at: int, step: int) -> Any:
-    """The cells about `at`, upwind first."""
-    before, after = at - step, at + step
+def _carried(a: Any, v: Any, about: Any) -> Any:
     return (
-        load(array, before - step), load(array, before), load(array, at), load(array, after), load(array, after + step),
-        load(array, after + 2 * step),
+        a[0] * (v[0] - about), a[1] * (v[1] - about), a[2] * (v[2] - about), a[3] * (v[3] - about),
+        a[4] * (v[4] - about), a[5] * (v[5] - about), a[6] * (v[6] - about), a[7] * (v[7] - about),
     )  # fmt: skip
 
 
-@_inner
-def _carried(weights: Any, v: Any, about: Any) -> Any:
-    return (
-        weights[0] * (v[0] - about), weights[1] * (v[1] - about), weights[2] * (v[2] - about),
-        weights[3] * (v[3] - about), weights[4] * (v[4] - about), weights[5] * (v[5] - about),
-    )  # fmt: skip
-
-
-@njit(cache=True, error_model="numpy")
+@compiled
 def _fluxes(f: Fluid, begin: int, end: int) -> None:
     """HLL splitting, F = [s⁺(f − s⁻q) − s⁻(f − s⁺q)]/(s⁺ − s⁻), with each part reconstructed from its upwind side.
 
@@ -108,7 +111,7 @@ def _fluxes(f: Fluid, begin: int, end: int) -> None:
     density, velocity, normal, flux, L = f.density, f.velocity, f.normal, f.flux, f.L
     d, cells, zero, tiny = len(L), len(density), splat(0.0), splat(TINY)
     s = f.stencil
-    w = splat(s[0]), splat(s[1]), splat(s[2]), splat(s[3]), splat(s[4]), splat(s[5])
+    w = splat(s[0]), splat(s[1]), splat(s[2]), splat(s[3]), splat(s[4]), splat(s[5]), splat(s[6]), splat(s[7])
     is_plain, reach, cap = f.order == 1, 0 if f.order == 1 else 2, splat(0.99 / f.most_travel)
     for k in range(d):
         stride, row, square = f.strides[k], k * (d + 1) * cells, 0.0
@@ -131,21 +134,21 @@ def _fluxes(f: Fluid, begin: int, end: int) -> None:
                 share, against = ((zero - slow) * scale, fast) if side else (fast * scale, slow)
                 if not exceeds(share, zero):
                     continue
-                rho = _six(density, at, step)
-                a = _carried(rho, _six(normal, k * cells + at, step), against)
-                unclipped = a[2] if is_plain else _monotone(_at_face(a, w), a)
-                size = smaller(larger(sign * unclipped, zero), cap * sign * a[2])
+                rho = _eight(density, at, step)
+                a = _carried(rho, _eight(normal, k * cells + at, step), against)
+                unclipped = a[3] if is_plain else _monotone(_at_face(a, w), a)
+                size = smaller(larger(sign * unclipped, zero), cap * sign * a[3])
                 mass, pushed = share * sign * size, zero
                 store(flux, row + j, load(flux, row + j) + mass)
                 if sound > 0:
-                    pushed = rho[2] if is_plain else _monotone(_at_face(rho, w), rho)
+                    pushed = rho[3] if is_plain else _monotone(_at_face(rho, w), rho)
                     pushed = share * smaller(larger(pushed, zero), splat(2 / sound) * size)
                 inverse = sign / larger(sign * unclipped, tiny)
                 for i in range(d):
-                    u, to = _six(velocity, i * cells + at, step), row + (i + 1) * cells + j
-                    carried = u[2]
+                    u, to = _eight(velocity, i * cells + at, step), row + (i + 1) * cells + j
+                    carried = u[3]
                     if not is_plain:
-                        carried = _monotone(u[2] + _at_face(_carried(a, u, u[2]), w) * inverse, u)
+                        carried = _monotone(u[3] + _at_face(_carried(a, u, u[3]), w) * inverse, u)
                     store(flux, to, load(flux, to) + mass * carried + splat(f.pressure * L[k, i]) * pushed)
 
 
@@ -158,7 +161,7 @@ def _transposed(matrix: Array, vectors: Array, i: int, j: int) -> Any:
     return result
 
 
-@njit(cache=True, error_model="numpy")
+@compiled
 def _update(f: Fluid, begin: int, end: int, dt: float) -> None:
     """q += dt (sources − div F). Under a stiff drag the change of velocity is divided by κ dt, as if by inertia."""
     state, density, velocity, flux, gradient, L = f.state, f.density, f.velocity, f.flux, f.gradient, f.L
@@ -183,12 +186,14 @@ def _update(f: Fluid, begin: int, end: int, dt: float) -> None:
             store(state, i * cells + j, value)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled
 def _primitives(f: Fluid, begin: int, end: int, tally: Array) -> None:
     """Fill `density`, `velocity` and `normal`, and tally the largest |n_k| for each axis."""
     state, density, velocity, normal, gradient, L = f.state, f.density, f.velocity, f.normal, f.gradient, f.L
     d, cells, zero, lag, floor = len(L), len(density), splat(0.0), f.lag, f.floor
-    lags = lag.any()
+    lags = False
+    for entry in lag.flat:
+        lags |= entry != 0
     for j in range(begin, end, LANES):
         rho = load(state, j)
         live = where_above(rho, load(floor, j), rho, zero)
@@ -211,7 +216,7 @@ def _primitives(f: Fluid, begin: int, end: int, tally: Array) -> None:
         store(tally, LANES * k, fastest)
 
 
-@njit(cache=True, error_model="numpy")
+@compiled
 def _moments(f: Fluid, begin: int, end: int, tally: Array) -> None:
     """Tally Σ ρ y_a y_b over the box, for y = (1, place) and b ≤ a."""
     state, place, floor, d, cells = f.state, f.place, f.floor, len(f.L), len(f.density)
@@ -225,7 +230,7 @@ def _moments(f: Fluid, begin: int, end: int, tally: Array) -> None:
             tally[a * (d + 1) + b] = total(sums)
 
 
-@njit(cache=True)
+@compiled
 def _pass_block(f: Fluid, kind: np.int64, dt: float, block: int) -> None:
     begin = f.first + block * BLOCK
     end = min(begin + BLOCK, f.last)
@@ -239,7 +244,7 @@ def _pass_block(f: Fluid, kind: np.int64, dt: float, block: int) -> None:
         _update(f, begin, end, dt)
 
 
-@njit(cache=True)
+@compiled
 def serial_pass(f: Fluid, kind: np.int64, dt: float) -> None:
     for block in range(len(f.tallies)):
         _pass_block(f, kind, dt, block)

@@ -22,7 +22,7 @@ from ..outputs import Recorder
 from ..planner import hull
 from ..settings import Settings
 from .crossing import crossing_time
-from .gauges import deviations, wasserstein
+from .gauges import wasserstein
 from .limits import Limits
 from .march import March, first_tolerance
 from .regrid import SHOCK_ALLOWANCE
@@ -59,12 +59,13 @@ class Equation:
 
     def error(self, march: March, check: March) -> float:
         """Richardson's estimate, from how much wider the cells of `check` have been, and are."""
-        density = march.density
-        difference = wasserstein(density, check.density) / deviations(self.problem, density)
-        log_ratio = (check.log_widths - march.log_widths) / (march.time - self.problem.start.time)
-        log_ratio = (log_ratio + np.log(check.grid.widths / march.grid.widths)) / 2
+        density, span, error = march.density, march.time - self.problem.start.time, 0.0
         rate = 1 if march.was_sharp else min(SMOOTH_RATE, self.settings.order)
-        error = float((difference / np.clip(np.expm1(rate * log_ratio), LEAST_GAIN, MOST_GAIN)).max())
+        for i, difference in enumerate(wasserstein(self.problem, density, check.density)):
+            so_far = float(check.log_widths[i] - march.log_widths[i]) / span
+            now = math.log(check.grid.axes[i].width / march.grid.axes[i].width)
+            gain = min(max(math.expm1(rate * (so_far + now) / 2), LEAST_GAIN), MOST_GAIN)
+            error = max(difference / gain, error)
         if error > self.tolerance(march) and march.tol < COLLAPSE_REFINEMENT * self.first_tol:
             self.limits.refuse_collapse(density.cov, march.time, error)
         return error
@@ -78,8 +79,10 @@ class Equation:
         state.flags.writeable = False
         snapshot = FluidSnapshot(march.time, Cells(grid, state[0]), state[1:], error, self.problem)
         shares = state[0] * grid.cell_volume / (snapshot.mass or 1.0)
-        potential = np.nan_to_num(self.problem.model.potential(*open_mesh(grid.centres)), posinf=0, neginf=0)
-        energy = (shares * (potential + (snapshot.bulk_velocity.reshape(-1, *grid.shape) ** 2).sum(axis=0) / 2)).sum()
+        potential, velocity = self.problem.model.potential(*open_mesh(grid.centres)), snapshot.bulk_velocity
+        energy = (
+            np.vdot(shares, np.where(np.isfinite(potential), potential, 0)) + np.vdot(shares * velocity, velocity) / 2
+        )
         return recorder.frame(snapshot, march.outflow, entr(shares).sum() + math.log(grid.cell_volume), energy)
 
     def complaints(self, march: March | None) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """What a run may use: memory, and work on a shock or on mass that runs away."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -30,7 +31,7 @@ class Limits:
 
     def admit(self, grid: Grid, now: float) -> None:
         """Refuse a grid before any of it is allocated."""
-        needed = (FluidScheme.copies(self.problem.dim) + 4 * (self.problem.dim + 1)) * grid.size
+        needed = (FluidScheme.copies(self.problem.dim) + 6 * self.problem.dim + 4) * grid.size
         if memory.fits(needed):
             return
         way_out = "give grid fewer cells"
@@ -63,8 +64,8 @@ class Limits:
 
     def _runaway(self, grid: Grid) -> str | None:
         """The axis along which the box has grown far, if the potential will never stop it."""
-        growth = np.diff(grid.bounds)[:, 0] / (12 * np.sqrt(np.diag(self.problem.cov)[: self.problem.dim]))
-        return self.problem.axes[growth.argmax()] if growth.max() > RUNAWAY_GROWTH and not self._confines else None
+        growth = [axis.length / (12 * math.sqrt(self.problem.cov[i, i])) for i, axis in enumerate(grid.axes)]
+        return self.problem.axes[np.argmax(growth)] if max(growth) > RUNAWAY_GROWTH and not self._confines else None
 
     def refuse_collapse(self, cov: Array, now: float, error: float) -> None:
         """Raise if an ensemble whose runs do not agree has shrunk to nearly nothing in some direction."""

@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 
 from ...errors import AccuracyError, InfeasibleError
-from ...mesh.cells import Cells, remap
-from ...mesh.grid import Axis, Grid, covering_axes
+from ...mesh.cells import Cells, remap, totals, with_totals
+from ...mesh.grid import Grid
 from ...models.arguments import Array
 from ...models.problem import Problem
 from ...schemes.fluid import STAGES, FluidScheme, Orders, Outcome
 from ..equation import Checkpoint
-from ..planner import hull
 from ..settings import Settings
 from . import regrid
-from .gauges import Reading, read
+from .gauges import Gauge, Reading
 from .limits import Limits
-from .placement import place, tabulated
+from .placement import first_cells, on_fixed_grid, on_moving_grid
 
 # Of the local tolerance, by dimension: the mass that may lie beyond a face, or leave through one in a step.
 TAIL = {1: 3e-5, 2: 3e-4, 3: 1e-3}
@@ -65,12 +64,14 @@ class March:
         self.problem, self.settings, self.tol, self.limits, self.crossing = problem, settings, tol, limits, crossing
         self.time, self.steps, self.outflow, d = problem.start.time, FIRST_STEPS[problem.dim], 0.0, problem.dim
         self.leaks, self.room, self.pushed = np.zeros((d, 2)), np.zeros((d, 2)), np.zeros((d, 2), bool)
-        self.resolution = regrid.Resolution(tol, first_tolerance(settings), settings.order)
+        self.resolution = regrid.Resolution(tol, first_tolerance(settings), settings.order, d)
         self.log_widths = np.zeros(d)  # their integral over time
+        self.errors, self.was_sharp = np.zeros(d), False
         self.is_relaxed = False  # whether a shock has raised the default tolerance
         self.scheme: FluidScheme | None = None
+        self.gauge: Gauge | None = None
         self._open()
-        self.errors, self.was_sharp = self.reading.error + self.reading.unseen, bool(self.reading.is_sharp.any())
+        self._note_errors()
 
     @property
     def estimate(self) -> float:
@@ -80,51 +81,47 @@ class March:
     def density(self) -> Cells:
         return Cells(self.grid, self.state[0])
 
+    @property
+    def _is_sharp(self) -> bool:
+        return any(reading.is_sharp for reading in self.readings)
+
+    def _note_errors(self) -> None:
+        self.errors = np.maximum(self.errors, [reading.error + reading.unseen for reading in self.readings])
+        self.was_sharp |= self._is_sharp
+
     def _open(self) -> None:
         """Put the start on the fixed grid, or on ever finer ones until it is resolved."""
-        problem = self.problem
         if self.settings.grid:
             self._start_on(self.settings.grid)
             return
-        bounds = hull([part.law.support(TAIL[self.problem.dim] * self.tol) for part in problem.parts])
-        details = [np.where(p.law.detail > 0, p.law.detail, np.sqrt(np.diag(p.law.cov))) for p in problem.parts]
-        widths = self.resolution.gaussian_widths(np.min(details, axis=0))
-        if (snapshot := tabulated(problem)) is not None:
-            widths = snapshot.grid.widths
+        bounds, widths = first_cells(self.problem, self.resolution, TAIL[self.problem.dim] * self.tol)
         for _ in range(MOST_ATTEMPTS):
-            self._start_on(_covering(bounds, widths))
-            ratio = self._wanted(self.grid, self.reading) / self.grid.widths
-            if (ratio >= regrid.band(self.reading)[1]).all():
+            self._start_on(regrid.covering(bounds, widths))
+            needs = self._needs(self.grid, self.readings)
+            if not any(need.is_coarse for need in needs):
                 return
-            widths = self.grid.widths * np.clip(ratio, regrid.LEAST_FACTOR, 1)
+            widths = [min(max(need.wanted, regrid.LEAST_FACTOR * need.width), need.width) for need in needs]
 
     def _start_on(self, grid: Grid) -> None:
         self.limits.admit(grid, self.time)
-        state, d = place(self.problem, grid), self.problem.dim
-        totals = _totals(state, grid)
-        if not self.settings.grid:
-            # The start's own mean velocity is a cruder quadrature if that is far off, as it is across a jump.
-            velocity, speed = self.problem.mean[d:], _totals(np.abs(state), grid)[1:].sum()
-            is_close = np.abs(totals[1:] / totals[0] - velocity).max() <= 0.1 * self.tol * speed
-            state = _with_totals(state, grid, velocity if is_close else totals[1:] / totals[0])
-        elif totals[0] < 0.01:
-            raise ValueError(f"the start, with mean {self.problem.mean[:d]}, lies outside {grid}: move the grid")
-        elif (
-            np.diff(hull([grid.bounds, *(p.law.support(1e-13) for p in self.problem.parts)])) <= np.diff(grid.bounds)
-        ).all():
-            state /= totals[0]
+        if self.settings.grid:
+            self.state, self.outflow = on_fixed_grid(self.problem, grid)
         else:
-            state /= max(totals[0], 1)
-            self.outflow = max(1 - totals[0], 0)
-        self.grid, self.state, self.reading = grid, state, self._read(grid, state)
+            self.state = on_moving_grid(self.problem, grid, self.tol)
+        self.grid, self.readings = grid, self._read(grid, self.state)
 
-    def _read(self, grid: Grid, state: Array) -> Reading:
-        return read(self.problem, grid, state[0], self.settings.order)
+    def _read(self, grid: Grid, state: Array) -> list[Reading]:
+        if self.gauge is None or self.gauge.grid != grid:
+            self.gauge = Gauge(self.problem, grid, self.settings.order)
+        return self.gauge.read(state[0])
 
-    def _wanted(self, grid: Grid, reading: Reading) -> Array:
+    def _needs(self, grid: Grid, readings: list[Reading]) -> list[regrid.Need]:
         if not (self.is_relaxed or self.settings.has_tol):
-            self.is_relaxed = self.resolution.is_shocked(grid, reading, self.problem.model.pressure > 0)
-        return self.resolution.widths(grid, reading, self.is_relaxed)
+            self.is_relaxed = self.resolution.is_shocked(grid, readings, self.problem.model.pressure > 0)
+        return [
+            regrid.Need(axis.width, self.resolution.width(axis, reading, self.is_relaxed), reading.sharpness)
+            for axis, reading in zip(grid.axes, readings, strict=True)
+        ]
 
     def step(self, until: float, on_time: Callable[[float], None]) -> None:
         if self.crossing is not None and self.crossing <= until:
@@ -132,54 +129,59 @@ class March:
         try:
             with np.errstate(all="ignore"):
                 outcome = self._segment(until) if self.settings.grid is None else self._fixed_segment(until)
-        except (FloatingPointError, np.linalg.LinAlgError):
+        except (ArithmeticError, np.linalg.LinAlgError):
             raise AccuracyError(self.limits.diagnosis(self.grid, self.time, 0.0)) from None
         elapsed = outcome.run.elapsed
         self.time = until if elapsed == until - self.time else self.time + elapsed
-        self.log_widths += elapsed * np.log(self.grid.widths)
-        self.errors = np.maximum(self.errors, self.reading.error + self.reading.unseen)
-        self.was_sharp |= bool(self.reading.is_sharp.any())
+        self.log_widths += [elapsed * math.log(axis.width) for axis in self.grid.axes]
+        self._note_errors()
         on_time(self.time)
 
     def _fixed_segment(self, until: float) -> Outcome:
         self.steps *= 2
         outcome = self._run(self.grid, self.state, until, FIXED_VACUUM, math.inf)
-        self.state, self.reading = outcome.state, self._read(self.grid, outcome.state)
+        self.state, self.readings = outcome.state, self._read(self.grid, outcome.state)
         self.leaks, self.outflow = self.leaks + outcome.leaks, self.outflow + outcome.leaks.sum()
         return outcome
 
     def _segment(self, until: float) -> Outcome:
         """Take some steps, again and on finer cells if the density has grown much too rough in them."""
-        before, tail = self._wanted(self.grid, self.reading), TAIL[self.problem.dim] * self.tol
-        widths = regrid.next_widths(self.grid, self.reading, before)
+        before, tail = self._needs(self.grid, self.readings), TAIL[self.problem.dim] * self.tol
+        widths = [need.next_width() for need in before]
         for _ in range(MOST_ATTEMPTS):
             grid = regrid.next_grid(self.grid, self.state[0], widths, tail, self.room, self.pushed)
             outcome = self._run(grid, self._state_on(grid), until, 0.1 * tail, tail)
-            reading = self._read(grid, outcome.state)
-            after = self._wanted(grid, reading)
-            is_coarse = after < regrid.band(reading)[0] * grid.widths
-            if not is_coarse.any() or (widths < regrid.LEAST_FACTOR * before).any():
+            readings = self._read(grid, outcome.state)
+            after = self._needs(grid, readings)
+            is_hopeless = any(w < regrid.LEAST_FACTOR * need.wanted for w, need in zip(widths, before, strict=True))
+            if is_hopeless or not any(need.is_far_too_coarse for need in after):
                 break
             self.steps = max(outcome.run.steps // 2, 1)
-            widths = np.where(is_coarse, 0.6 * widths, widths)
-        self.grid, self.reading = grid, reading
-        self.state = _with_totals(outcome.state, grid, outcome.totals[1:])
-        self.pushed = outcome.run.is_leaking & (outcome.leaks >= 0.2 * outcome.leaks.max())
-        cells = np.array(grid.shape)[:, None]
-        self.room = np.where(self.pushed, np.minimum(2 * self.room + 2, cells / 2 + MOST_ROOM), 0.7 * self.room)
+            widths = [0.6 * w if need.is_far_too_coarse else w for w, need in zip(widths, after, strict=True)]
+        self.grid, self.readings = grid, readings
+        self.state = with_totals(outcome.state, grid, outcome.totals[1:])
+        self._make_room(outcome)
         if outcome.run.steps == self.steps:  # aim at a change of a tenth in the wanted widths
-            change = (np.abs(np.log(after / before)) / -np.log(regrid.band(reading)[1])).max()
+            change = max(map(regrid.Need.change_since, after, before))
             self.steps = max(round(self.steps * min(max(1.2 / (change + 1e-9), 0.5), 2)), 2)
         return outcome
 
+    def _make_room(self, outcome: Outcome) -> None:
+        """More at the faces that have leaked, and less at the others."""
+        if not outcome.run.is_leaking:
+            self.pushed, self.room = np.zeros(self.room.shape, bool), 0.7 * self.room
+            return
+        self.pushed, cells = outcome.leaks >= 0.2 * outcome.leaks.max(), np.array(self.grid.shape)[:, None]
+        self.room = np.where(self.pushed, np.minimum(2 * self.room + 2, cells / 2 + MOST_ROOM), 0.7 * self.room)
+
     def _state_on(self, grid: Grid) -> Array:
-        if grid == self.grid:
+        if grid is self.grid:
             return self.state
-        self.limits.admit(grid, self.time)
         if self.time == self.problem.start.time:
             self._start_on(grid)
             return self.state
-        return _with_totals(remap(self.state, self.grid.axes, grid.axes), grid, _totals(self.state, self.grid)[1:])
+        self.limits.admit(grid, self.time)
+        return with_totals(remap(self.state, self.grid.axes, grid.axes), grid, totals(self.state, self.grid)[1:])
 
     def _run(self, grid: Grid, state: Array, until: float, vacuum: float, leak: float) -> Outcome:
         model, settings = self.problem.model, self.settings
@@ -188,14 +190,14 @@ class March:
             self.scheme = FluidScheme(model, grid, settings.order, vacuum / grid.size)
         self.steps = min(self.steps, math.ceil(SEGMENT_WORK / (STAGES * (grid.size + 1000))))
         outcome = self.scheme.run(state, self._orders(grid, until, leak))
-        if not np.isfinite(outcome.totals).all():
+        if not math.isfinite(sum(outcome.totals.tolist())):
             raise FloatingPointError("the state is not finite")
-        lost = outcome.state[0].ravel() * self.scheme.slopes.undefined
-        if lost.sum() * grid.cell_volume > 0.1 * self.tol:
-            cell = np.unravel_index(lost.argmax(), grid.shape)
+        density, undefined = outcome.state[0].ravel(), self.scheme.undefined
+        if len(undefined) and density[undefined].sum() * grid.cell_volume > 0.1 * self.tol:
+            cell = np.unravel_index(undefined[density[undefined].argmax()], grid.shape)
             point = np.array([line[i] for line, i in zip(grid.centres, cell, strict=True)])
             raise InfeasibleError(model.potential.not_finite(point))
-        self.limits.count(grid, outcome.run, self.time + outcome.run.elapsed, bool(self.reading.is_sharp.any()))
+        self.limits.count(grid, outcome.run, self.time + outcome.run.elapsed, self._is_sharp)
         return outcome
 
     def _orders(self, grid: Grid, until: float, leak: float) -> Orders:
@@ -204,7 +206,7 @@ class March:
         if settings.dt:
             return orders
         if settings.grid is None:  # the error of a step falls as (κ dt)⁵
-            smoothness = float(np.interp(self.reading.sharpness.max(), regrid.MARGIN_SHARPNESS, (1, 0)))
+            smoothness = regrid.smoothness(max(reading.sharpness for reading in self.readings))
             return orders._replace(first_relaxation=min((100 * self.tol) ** 0.25, 1.0), smoothness=smoothness)
         # Steps of fourth order must shrink faster than the cells, to leave the order of the cells to be seen.
         fineness = FULL_STEP_CELLS / max(grid.shape)
@@ -214,7 +216,7 @@ class March:
     def checkpoint(self) -> Checkpoint:
         return {name: getattr(self, name) + 0 for name in SAVED} | {
             "bounds": self.grid.bounds,
-            **self.reading._asdict(),
+            **dict(zip(Reading._fields, np.transpose(self.readings), strict=True)),
         }
 
     def restore(self, saved: Mapping[str, Any]) -> None:
@@ -222,23 +224,4 @@ class March:
             now = getattr(self, name)
             setattr(self, name, np.array(saved[name], now.dtype) if np.ndim(now) else type(now)(saved[name]))
         self.grid = Grid.around(np.asarray(saved["bounds"]), self.state.shape[1:], self.problem.dim)
-        self.reading = Reading(*(np.array(saved[name]) for name in Reading._fields))
-
-
-def _covering(bounds: Array, widths: Array) -> Grid:
-    """Cells that divide `bounds`, where a uniform start has its jumps, and a rim of empty ones."""
-    axes = covering_axes(bounds, widths)
-    rim = regrid.RIM_CELLS + regrid.free_cells(axes[0].cells, len(axes))
-    return Grid([Axis(a.low - rim * a.width, a.high + rim * a.width, a.cells + 2 * rim) for a in axes])
-
-
-def _totals(state: Array, grid: Grid) -> Array:
-    return state.reshape(len(state), -1).sum(axis=1) * grid.cell_volume
-
-
-def _with_totals(state: Array, grid: Grid, momentum: Array) -> Array:
-    """Scale `state` to the mass 1, and shift its velocity to this momentum."""
-    totals = _totals(state, grid)
-    state /= totals[0]
-    state[1:] += np.multiply.outer(momentum - totals[1:] / totals[0], state[0])
-    return state
+        self.readings = [Reading(*row) for row in np.transpose([saved[name] for name in Reading._fields]).tolist()]

@@ -1,12 +1,12 @@
 """The grid that follows the fluid: how wide its cells are, and where its box ends."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-
-import numpy as np
+from typing import NamedTuple
 
 from ...mesh.grid import Axis, Grid
-from ...mesh.projection import line_sums
+from ...mesh.survey import survey
 from ...models.arguments import Array
 from .gauges import ERROR_PER_ROUGHNESS, GAUSSIAN_ROUGHNESS, Reading
 
@@ -20,14 +20,25 @@ PRESSURELESS_CELLS = 4  # times as many, where there is no shock until trajector
 MARGIN_SHARPNESS = (0.2, 0.6)  # over which the smooth margin fades, since at a front it would be dear
 JUMP_SHARPNESS = (0.6, 1.6)  # from a coarse but smooth density to a discontinuity
 
-# The wanted width over the actual one, when smooth and at a jump. Below the first a segment is redone, and between the
-# others the cells are kept.
-BANDS = ((0.7, 0.5), (0.9, 0.7), (1.25, 1.5))
+# The wanted width over the actual one, when smooth and at a jump, at which a segment is redone or the cells are kept.
+REDONE_BELOW, KEPT_FROM, KEPT_UP_TO = (0.7, 0.5), (0.9, 0.7), (1.25, 1.5)
 LEAST_FACTOR, MOST_FACTOR = 0.4, 2.0
 WIDEST = 0.65  # cell, in deviations
 RIM_CELLS, RIM = 3, 0.04  # empty cells beyond the support, and as a part of it
 FREE_CELLS, FREE_RIM = 40, 0.4  # the most that a line gets besides, since they cost less than a new grid
 SPARE = 1.25  # by which a box may be too long before it is cut
+ENDS = (0, 1)  # of an axis: low and high
+
+
+def _ramp(sharpness: float, ends: tuple[float, float], first: float, last: float) -> float:
+    """From `first` to `last`, as the sharpness goes between its `ends`."""
+    if sharpness <= ends[0]:
+        return first
+    return first + (last - first) * min((sharpness - ends[0]) / (ends[1] - ends[0]), 1.0)
+
+
+def smoothness(sharpness: float) -> float:
+    return _ramp(sharpness, MARGIN_SHARPNESS, 1.0, 0.0)
 
 
 @dataclass(frozen=True)
@@ -37,54 +48,72 @@ class Resolution:
     tol: float
     first_tol: float
     order: int
+    dim: int
 
-    def _factors(self, reading: Reading, allowance: float = 1.0, margin: float = 1.0) -> Array:
+    def _factor(self, reading: Reading, allowance: float = 1.0, margin: float = 1.0) -> float:
         """By how much the cells may be wider. At a jump the error falls as h², and at a point mass as h.
 
         At so low an order the driver's ratio between marches would cost too much, so there its root is taken.
         """
-        jump = np.interp(reading.sharpness, JUMP_SHARPNESS, (0, 1)) if self.order > 1 else 1.0
+        jump = _ramp(reading.sharpness, JUMP_SHARPNESS, 0.0, 1.0) if self.order > 1 else 1.0
         order = self.order + jump * min(2 - self.order, 0)
-        tol = (
-            self.tol
-            * (self.first_tol / self.tol) ** (jump / 2)
-            * margin ** np.interp(reading.sharpness, MARGIN_SHARPNESS, (self.order > 1, 0))
-        )
-        tol *= POINT_MASS_MARGIN**jump if len(reading.error) == 1 else 1.0
+        tol = self.tol * (self.first_tol / self.tol) ** (jump / 2)
+        tol *= margin ** smoothness(reading.sharpness) if self.order > 1 else 1.0
+        tol *= POINT_MASS_MARGIN**jump if self.dim == 1 else 1.0
         for_force = AIM * allowance * math.sqrt(self.tol * self.first_tol) / (reading.unseen + 1e-300)
-        return np.minimum((AIM * allowance * tol / (reading.error + 1e-300)) ** (1 / order), for_force**0.4)
+        return min((AIM * allowance * tol / (reading.error + 1e-300)) ** (1 / order), for_force**0.4)
 
-    def gaussian_widths(self, deviations: Array) -> Array:
-        """The cells that a Gaussian with these deviations would get."""
-        margin = SMOOTH_MARGIN[len(deviations)] if self.order > 1 else 1.0
+    def gaussian_width(self, deviation: float) -> float:
+        """The cells that a Gaussian with this deviation would get."""
+        margin = SMOOTH_MARGIN[self.dim] if self.order > 1 else 1.0
         share = AIM * margin * self.tol / (GAUSSIAN_ROUGHNESS[self.order] * ERROR_PER_ROUGHNESS[self.order])
-        return deviations * min(share ** (1 / self.order), WIDEST)
+        return deviation * min(share ** (1 / self.order), WIDEST)
 
-    def is_shocked(self, grid: Grid, reading: Reading, has_pressure: bool) -> bool:
+    def is_shocked(self, grid: Grid, readings: Sequence[Reading], has_pressure: bool) -> bool:
         """Whether there is a discontinuity that the default tolerance cannot be afforded for."""
-        needed = np.minimum(self._factors(reading), 1)
-        affordable = AFFORDABLE_CELLS[len(needed)] * (1 if has_pressure else PRESSURELESS_CELLS)
-        return bool((reading.is_sharp & (needed < 1)).any() and grid.size / needed.prod() > affordable)
+        needed = [min(self._factor(reading), 1) for reading in readings]
+        affordable = AFFORDABLE_CELLS[self.dim] * (1 if has_pressure else PRESSURELESS_CELLS)
+        is_jump = any(reading.is_sharp and factor < 1 for reading, factor in zip(readings, needed, strict=True))
+        return is_jump and grid.size > affordable * math.prod(needed)
 
-    def widths(self, grid: Grid, reading: Reading, is_relaxed: bool) -> Array:
-        widths = grid.widths * self._factors(reading, margin=SMOOTH_MARGIN[len(grid.shape)])
+    def width(self, axis: Axis, reading: Reading, is_relaxed: bool) -> float:
+        width = axis.width * self._factor(reading, margin=SMOOTH_MARGIN[self.dim])
         if is_relaxed:
-            growth = (self.tol / self.first_tol) ** np.interp(reading.sharpness, JUMP_SHARPNESS, (1 / 7, 1 / 3))
-            modest = reading.scale / SHOCK_CELLS[len(widths)] * growth
-            widths = np.minimum(np.maximum(widths, modest), grid.widths * self._factors(reading, SHOCK_ALLOWANCE))
-        finest = 1e-11 * np.abs(grid.bounds).max(axis=1)  # beyond this the centres are lost in round-off
-        return np.maximum(np.minimum(widths, WIDEST * reading.scale), finest)
+            growth = (self.tol / self.first_tol) ** _ramp(reading.sharpness, JUMP_SHARPNESS, 1 / 7, 1 / 3)
+            modest = reading.scale / SHOCK_CELLS[self.dim] * growth
+            width = min(max(width, modest), axis.width * self._factor(reading, SHOCK_ALLOWANCE))
+        finest = 1e-11 * max(abs(axis.low), abs(axis.high))  # beyond this the centres are lost in round-off
+        return max(min(width, WIDEST * reading.scale), finest)
 
 
-def band(reading: Reading) -> Array:
-    return np.array([np.interp(reading.sharpness, JUMP_SHARPNESS, ends) for ends in BANDS])
+class Need(NamedTuple):
+    """The cells that an axis has, and those that it wants."""
 
+    width: float
+    wanted: float
+    sharpness: float
 
-def next_widths(grid: Grid, reading: Reading, wanted: Array) -> Array:
-    """The present widths if they will do. New ones go a little further, in the way that things are going."""
-    ratio, (_, low, high) = wanted / grid.widths, band(reading)
-    changed = np.clip(ratio * np.where(ratio < 1, 0.92, 1.03), LEAST_FACTOR, MOST_FACTOR)
-    return grid.widths * np.where((low <= ratio) & (ratio <= high), 1, changed)
+    def _is_below(self, band: tuple[float, float]) -> bool:
+        return self.wanted < self.width * _ramp(self.sharpness, JUMP_SHARPNESS, *band)
+
+    @property
+    def is_coarse(self) -> bool:
+        return self._is_below(KEPT_FROM)
+
+    @property
+    def is_far_too_coarse(self) -> bool:
+        return self._is_below(REDONE_BELOW)
+
+    def next_width(self) -> float:
+        """The present width if it will do. A new one goes a little further, in the way that things are going."""
+        if self._is_below(KEPT_UP_TO) and not self.is_coarse:
+            return self.width
+        ratio = self.wanted / self.width
+        return self.width * min(max(ratio * (0.92 if ratio < 1 else 1.03), LEAST_FACTOR), MOST_FACTOR)
+
+    def change_since(self, before: "Need") -> float:
+        """Of the wanted width, over the change that new cells are made for."""
+        return abs(math.log(self.wanted / before.wanted) / math.log(_ramp(self.sharpness, JUMP_SHARPNESS, *KEPT_FROM)))
 
 
 def free_cells(held: int, dim: int) -> int:
@@ -92,23 +121,33 @@ def free_cells(held: int, dim: int) -> int:
     return min(FREE_CELLS, round(FREE_RIM * held)) if dim == 1 else 0
 
 
-def next_grid(grid: Grid, density: Array, widths: Array, tail: float, room: Array, pushed: Array) -> Grid:
+def covering(bounds: Sequence[Sequence[float]], widths: Sequence[float]) -> Grid:
+    """Cells that divide `bounds`, where a uniform start has its jumps, and a rim of empty ones."""
+    axes = [Axis.covering(low, high, width) for (low, high), width in zip(bounds, widths, strict=True)]
+    rim = RIM_CELLS + free_cells(axes[0].cells, len(axes))
+    return Grid([Axis(a.low - rim * a.width, a.high + rim * a.width, a.cells + 2 * rim) for a in axes])
+
+
+def next_grid(grid: Grid, density: Array, widths: Sequence[float], tail: float, room: Array, pushed: Array) -> Grid:
     """A grid with these widths over all but `tail` of the mass, with `room` more cells at each of the (axes, 2) ends.
 
     The ends that are `pushed` have leaked, so there the room begins at the present face.
     """
-    axes = []
-    for i, (axis, width) in enumerate(zip(grid.axes, widths, strict=True)):
-        masses = line_sums(density, i) * grid.cell_volume
-        empty = np.array([(np.cumsum(side) > tail).argmax() for side in (masses, masses[::-1])]) * ~pushed[i]
-        held, ratio = axis.cells - empty.sum(), width / axis.width
-        added = np.ceil(room[i] + max(ratio, 1) * RIM_CELLS + RIM * held + free_cells(held, density.ndim)) - empty
+    axes, level = [], tail / grid.cell_volume
+    for i, (axis, width, rooms, pushes) in enumerate(
+        zip(grid.axes, widths, room.tolist(), pushed.tolist(), strict=True)
+    ):
+        sums = survey(density, i).profile
+        empty = [0 if pushes[end] else int(sums[:: 1 - 2 * end].cumsum().searchsorted(level, "right")) for end in ENDS]
+        held, ratio = axis.cells - sum(empty), width / axis.width
+        rim = max(ratio, 1) * RIM_CELLS + RIM * held + free_cells(held, density.ndim)
+        added = [math.ceil(rooms[end] + rim) - empty[end] for end in ENDS]
+        low, high = axis.low - added[0] * axis.width, axis.high + added[1] * axis.width
+        is_tight = any(pushes[end] or empty[end] < rooms[end] / 2 for end in ENDS)
         if abs(ratio - 1) > 1e-9:
-            low, high = axis.low - added[0] * axis.width, axis.high + added[1] * axis.width
             cells = math.ceil((high - low) / width)
-            axis = Axis(low, low + cells * float(width), cells)
-        elif pushed[i].any() or (empty < room[i] / 2).any() or axis.cells > SPARE * (axis.cells + added.sum()):
-            low, high = axis.low - added[0] * axis.width, axis.high + added[1] * axis.width
-            axis = Axis(float(low), float(high), axis.cells + int(added.sum()))
+            axis = Axis(low, low + cells * width, cells)
+        elif is_tight or axis.cells > SPARE * (axis.cells + sum(added)):
+            axis = Axis(low, high, axis.cells + sum(added))
         axes.append(axis)
-    return Grid(axes)
+    return grid if tuple(axes) == grid.axes else Grid(axes)
