@@ -157,3 +157,54 @@ def larger(typing: Any, a: Any, b: Any) -> Any:
 def smaller(typing: Any, a: Any, b: Any) -> Any:
     """The smaller in each lane, and `b` where either is NaN."""
     return _lanes(_lanes, _lanes), _choice(1, 0, 0, 1)
+
+
+class _WordsType(types.Type):
+    """LANES unsigned 64-bit integers, with + and ^, and shifts by a plain integer."""
+
+    def __init__(self) -> None:
+        super().__init__("Words")
+
+
+_words, _WORDS = _WordsType(), ir.VectorType(ir.IntType(64), LANES)
+
+
+@register_model(_WordsType)
+class _WordsModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, words: Any) -> None:
+        super().__init__(manager, words, _WORDS)
+
+
+@intrinsic
+def as_words(typing: Any, value: Any) -> Any:
+    """The same bits, as integers. `load` and `store` take any array of 64-bit items."""
+    return _words(_lanes), lambda _, builder, __, values: builder.bitcast(values[0], _WORDS)
+
+
+@intrinsic
+def as_lanes(typing: Any, value: Any) -> Any:
+    return _lanes(_words), lambda _, builder, __, values: builder.bitcast(values[0], _VECTOR)
+
+
+def _define_on_words(instruction: str, symbol: Callable[..., Any]) -> None:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        a, b = arguments
+        if b.type != _WORDS:
+            b = builder.insert_element(_WORDS(None), b, _INDEX(0))
+            b = builder.shuffle_vector(b, b, ir.VectorType(_INDEX, LANES)(None))
+        return getattr(builder, instruction)(a, b)
+
+    @intrinsic
+    def apply(typing: Any, a: Any, b: Any) -> Any:
+        return _words(a, b if b == _words else types.int64), emit
+
+    def implementation(a, b):  # type: ignore[no-untyped-def]
+        return (lambda a, b: apply(a, b)) if a == _words else None
+
+    overload(symbol)(implementation)
+
+
+_define_on_words("add", operator.add)
+_define_on_words("xor", operator.xor)
+_define_on_words("shl", operator.lshift)
+_define_on_words("lshr", operator.rshift)

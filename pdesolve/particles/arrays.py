@@ -9,6 +9,7 @@ from ..models.dynamics import Dynamics
 from ..models.laws import weighted_moments
 from ..models.starts import AT_REST, Part
 from ..results.particles import Ensemble
+from .blocks import aligned_rows
 
 
 class GivenParticles:
@@ -46,7 +47,7 @@ class GivenParticles:
     def state(self, axes: int, replicas: int, temperature: float, rng: np.random.Generator) -> Array:
         """The particles themselves, as (axes, replicas, n). Missing velocities are Maxwellian."""
         n, columns = self.points.shape[1], min(self.points.shape[2], axes)
-        state = np.empty((axes, replicas, n))
+        state = aligned_rows(axes, replicas * n).reshape(axes, replicas, n)
         state[:columns] = np.moveaxis(self.points, -1, 0)[:columns]
         state[columns:] = np.sqrt(temperature) * rng.standard_normal(state[columns:].shape)
         return state

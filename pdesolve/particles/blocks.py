@@ -5,13 +5,17 @@ in a row. Tasks have their own noise and their own moments, and these are combin
 not depend on which thread took which task.
 """
 
+import numpy as np
 from numba import njit
+from numba.extending import register_jitable
 from numpy import uint64
 
 from ..models.arguments import Array
-from .tape import Tape, run_tape
+from ..simd import LANES
+from .tape import Code, run_tape
 
 BLOCK = 1024  # particles: the cost of starting a loop, against staying in the first-level cache
+ROW = BLOCK + 5 * LANES  # rows a whole number of pages apart would compete for the same places in the cache
 RUNAWAY = 1e100  # a variance beyond which the ensemble has diverged
 
 
@@ -36,29 +40,42 @@ def add(target: Array, i: int, to: int, factor: float, source: Array, j: int, at
             target[uint64(i), uint64(to) + p] += factor * (source[uint64(j), uint64(at) + p] - origin)
 
 
-@njit(cache=True)
-def forces(position: Array, at: int, tape: Tape, gradient: Array, work: Array) -> None:
-    """Put ∇U of the particles from `at` on in rows d to 2d of `work`: by the tape, or else from `gradient`."""
-    d, n = len(gradient), work.shape[1]
-    for i in range(d):
-        source, target = (position[i, at:], work[i]) if len(tape.code) else (gradient[i, at:], work[d + i])
-        for p in range(n):
-            target[p] = source[p]
-    run_tape(tape.code, tape.numbers, work)
+@register_jitable
+def aligned_rows(rows: int, length: int) -> Array:
+    """An empty array that begins on a cache line, so that no vector straddles two."""
+    room = np.empty(rows * length + LANES)
+    skipped = -np.int64(room.ctypes.data) // 8 % LANES
+    return room[skipped : skipped + rows * length].reshape(rows, length)
+
+
+@njit(cache=True, inline="always")
+def forces(position: Array, at: int, n: int, code: Code, numbers: Array, gradient: Array, work: Array) -> None:
+    """Put ∇U of the `n` particles from `at` on in rows d to 2d of `work`: by the tape, or else from `gradient`."""
+    d = len(gradient)
+    run_tape(code, numbers, position, d, at, n, work)
+    for i in range(uint64(0 if len(code) else d)):
+        for p in range(uint64(n)):
+            work[uint64(d) + i, p] = gradient[i, uint64(at) + p]
 
 
 @njit(cache=True, fastmath={"contract", "reassoc"}, error_model="numpy")
 def measure(state: Array, first: int, count: int, block: int, at: int, n: int, sums: Array) -> None:
-    """sums[ensemble, block] ← the centred second moments of a task's particles, and their mean in the last row."""
-    axes = len(state)
+    """sums[ensemble, block] ← the centred second moments of a task's particles, and their mean in the last row.
+
+    They are summed about the first particle, so the mean needs no pass of its own, and few digits cancel.
+    """
+    axes, share = uint64(len(state)), 1 / n
     for r in range(first, first + count):
         low = uint64(at + (r - first) * n)
-        for i in range(uint64(axes)):
-            total = 0.0
+        for i in range(axes):
+            origin, total, square = state[i, low], 0.0, 0.0
             for p in range(low, low + uint64(n)):
-                total += state[i, p]
-            sums[r, block, axes, i] = centre = total / n
-            for j in range(i + uint64(1)):
+                offset = state[i, p] - origin
+                total += offset
+                square += offset * offset
+            sums[r, block, axes, i] = centre = origin + total * share
+            sums[r, block, i, i] = square - total * total * share
+            for j in range(i):
                 other, total = sums[r, block, axes, j], 0.0
                 for p in range(low, low + uint64(n)):
                     total += (state[i, p] - centre) * (state[j, p] - other)
@@ -67,19 +84,24 @@ def measure(state: Array, first: int, count: int, block: int, at: int, n: int, s
 
 @njit(cache=True, error_model="numpy")
 def combine(sums: Array, n: int, mean: Array, cov: Array) -> bool:
-    """Each ensemble's `mean` and `cov`, from its blocks. False if one has diverged."""
-    axes, bounded = sums.shape[3], True
-    for r in range(len(sums)):
-        for i in range(axes):
-            total = 0.0
+    """Each ensemble's `mean` and `cov`, from its blocks. False if one has diverged.
+
+    The innermost loops are over ensembles, since short ones cost more to start than to run.
+    """
+    ensembles, axes, bounded = uint64(len(sums)), uint64(sums.shape[3]), True
+    mean.fill(0)
+    cov.fill(0)
+    for i in range(axes):
+        for block in range(sums.shape[1]):
+            share = min(BLOCK, n - block * BLOCK) / n
+            for r in range(ensembles):
+                mean[r, i] += share * sums[r, block, axes, i]
+        for j in range(i + uint64(1)):
             for block in range(sums.shape[1]):
-                total += min(BLOCK, n - block * BLOCK) * sums[r, block, axes, i]
-            mean[r, i] = total * (1 / n)
-            for j in range(i + 1):
-                total = 0.0
-                for block in range(sums.shape[1]):
+                share = min(BLOCK, n - block * BLOCK) / n
+                for r in range(ensembles):
                     between = (sums[r, block, axes, i] - mean[r, i]) * (sums[r, block, axes, j] - mean[r, j])
-                    total += sums[r, block, i, j] + min(BLOCK, n - block * BLOCK) * between
-                cov[r, i, j] = cov[r, j, i] = total * (1 / n)
-            bounded = bounded and cov[r, i, i] < RUNAWAY
+                    cov[r, i, j] = cov[r, j, i] = cov[r, i, j] + sums[r, block, i, j] * (1 / n) + share * between
+        for r in range(ensembles):
+            bounded &= cov[r, i, i] < RUNAWAY
     return bounded

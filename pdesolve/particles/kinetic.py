@@ -7,7 +7,6 @@ Drifts of consecutive steps merge, so a step is one pass over the particles, whi
 import math
 
 import numpy as np
-from numba import get_num_threads
 
 from ..models.arguments import Array
 from ..models.dynamics import Langevin
@@ -24,7 +23,6 @@ class KineticParticles(Motion):
         self.damping, self.memory = model.friction / 2, 2 / model.friction if model.friction else math.inf
         self.correction = model.temperature / self.state.shape[2] if correction else 0.0
         self.maps, self.weights = np.zeros((len(self.mean), 3 * self.dim + 1, self.dim)), np.zeros(2)
-        self.threaded = get_num_threads() > 1
         self._sweep(MEASURE if self.interacting else 0)
         self._aim(0.0)
 
@@ -64,7 +62,7 @@ class KineticParticles(Motion):
 
     def _sweep(self, parts: int) -> None:
         noise = self.weights, self.key, self.draws
-        sweep(self.flat, parts, self.maps, *noise, *self.tape, self.gradient, self.sums, self.threaded)
+        sweep(self.flat, parts, self.maps, *noise, *self.tape, self.gradient, self.sums, self.threads)
         if parts & MEASURE:
             self._combine()
 

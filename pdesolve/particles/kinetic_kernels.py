@@ -2,11 +2,12 @@
 
 import numpy as np
 from numba import njit, prange
+from numpy import uint64
 
 from ..models.arguments import Array
-from .blocks import add, count_tasks, forces, locate, measure
-from .noise import fill_normal, substream
-from .tape import Code, Tape
+from .blocks import BLOCK, ROW, add, aligned_rows, count_tasks, forces, locate, measure
+from .noise import fill_normal, noise_buffers, substream
+from .tape import Code
 
 DRIFT, KICK, MEASURE = 1, 2, 4  # the parts of a pass
 
@@ -14,7 +15,7 @@ DRIFT, KICK, MEASURE = 1, 2, 4  # the parts of a pass
 @njit(cache=True, parallel=True)
 def sweep(
     state: Array, parts: int, maps: Array, weights: Array, key: np.uint64, step: int, code: Code, numbers: Array,
-    rows: int, gradient: Array, sums: Array, threaded: bool,
+    rows: int, gradient: Array, sums: Array, threads: int,
 ) -> None:  # fmt: skip
     """One pass, which does the chosen `parts` of
 
@@ -26,40 +27,42 @@ def sweep(
     parallel region, which a forked process could not.
     """
     tasks = count_tasks(len(maps), state.shape[1] // len(maps))
-    if threaded and tasks > 1:
-        for task in prange(tasks):
-            _task(np.int64(task), state, parts, maps, weights, key, step, code, numbers, rows, gradient, sums)
+    if threads > 1 and tasks > 1:
+        for share in prange(threads):
+            low, high = tasks * np.int64(share) // threads, tasks * (np.int64(share) + 1) // threads
+            _tasks(low, high, state, parts, maps, weights, key, step, code, numbers, rows, gradient, sums)
     else:
-        for task in range(tasks):
-            _task(task, state, parts, maps, weights, key, step, code, numbers, rows, gradient, sums)
+        _tasks(np.int64(0), tasks, state, parts, maps, weights, key, step, code, numbers, rows, gradient, sums)
 
 
 @njit(cache=True, fastmath={"contract"})
-def _task(
-    task: int, state: Array, parts: int, maps: Array, weights: Array, key: np.uint64, step: int, code: Code,
+def _tasks(
+    low: int, high: int, state: Array, parts: int, maps: Array, weights: Array, key: np.uint64, step: int, code: Code,
     numbers: Array, rows: int, gradient: Array, sums: Array,
 ) -> None:  # fmt: skip
-    d = len(state) // 2
-    first, count, block, at, n = locate(task, len(maps), state.shape[1] // len(maps))
-    for e in range(count if parts & DRIFT else 0):
-        for i in range(d):
-            for j in range(d):
-                add(state, i, at + e * n, maps[first + e, i, j], state, d + j, at + e * n, 0.0, n)
-    if parts & KICK:
-        size, stream = count * n, substream(key, task)
-        work, noise = np.empty((rows, size)), np.empty(size + size % 2, np.float32)
-        forces(state, at, Tape(code, numbers, rows), gradient, work)
-        for i in range(d):
-            v = state[d + i, at:]
+    d, work, (words, noise) = len(state) // 2, aligned_rows(rows, ROW), noise_buffers(BLOCK)
+    for task in range(low, high):
+        first, count, block, at, n = locate(task, len(maps), state.shape[1] // len(maps))
+        for e in range(count if parts & DRIFT else 0):
+            for i in range(d):
+                for j in range(d):
+                    add(state, i, at + e * n, maps[first + e, i, j], state, d + j, at + e * n, 0.0, n)
+        if parts & KICK:
+            forces(state, at, count * n, code, numbers, gradient, work)
+        for i in range(d if parts & KICK else 0):
             for k in range(len(weights) - 2):
-                fill_normal(substream(stream, (step + k) * d + i), noise)
-                decay, scatter = weights[0] if k == 0 else 1.0, weights[2 + k]
-                for p in range(size):
-                    v[p] = decay * v[p] + scatter * noise[p]
+                fill_normal(substream(substream(key, task), (step + k) * d + i), count * n, words, noise)
+                # The first draw takes the friction with it, and the force along its own axis.
+                row, decay, scatter = uint64(d + i), 1.0 if k else weights[0], weights[2 + k]
+                for e in range(count):
+                    pull = 0.0 if k else -weights[1] * maps[first + e, d + i, i]
+                    for p in range(uint64(e * n), uint64(e * n + n)):
+                        v = state[row, uint64(at) + p]
+                        state[row, uint64(at) + p] = decay * v + scatter * noise[p] + pull * work[row, p]
             for e in range(count):
                 r, to = first + e, at + e * n
                 for j in range(d):
-                    add(state, d + i, to, -weights[1] * maps[r, d + j, i], work, d + j, e * n, 0.0, n)
+                    add(state, d + i, to, -weights[1] * maps[r, d + j, i] * (j != i), work, d + j, e * n, 0.0, n)
                     add(state, d + i, to, weights[1] * maps[r, 2 * d + i, j], state, j, to, maps[r, 3 * d, j], n)
-    if parts & MEASURE:
-        measure(state, first, count, block, at, n, sums)
+        if parts & MEASURE:
+            measure(state, first, count, block, at, n, sums)

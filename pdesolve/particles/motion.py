@@ -3,6 +3,7 @@
 from typing import Any, ClassVar
 
 import numpy as np
+from numba import get_num_threads
 
 from ..errors import InfeasibleError
 from ..models.arguments import Array
@@ -43,7 +44,7 @@ class Motion:
         self.gradient = np.empty((dim, 0 if tape else ensembles * n))
         self.sums = np.empty((ensembles, -(-n // BLOCK), axes + 1, axes))
         self.mean, self.cov = np.empty((ensembles, axes)), np.empty((ensembles, axes, axes))
-        self.length = np.ones(dim)
+        self.length, self.threads = np.ones(dim), get_num_threads()
 
     @property
     def preconditioners(self) -> Array:

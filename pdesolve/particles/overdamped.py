@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from itertools import islice
 
 import numpy as np
-from numba import get_num_threads
 
 from ..models.arguments import Array
 from ..models.dynamics import Overdamped
+from .blocks import aligned_rows
 from .motion import Motion, relative_change
 from .overdamped_kernels import DRIFT, MEASURE, SHAKE, covariance_maps, sweep
 
@@ -31,8 +31,8 @@ class OverdampedParticles(Motion):
         d, n, is_covariance = self.dim, self.state.shape[2], model.preconditioner.is_covariance
         pull = model.temperature * (d + 1) / n if correction and is_covariance else 0.0
         self.constants = np.array([model.temperature, pull, is_covariance])
-        self.stride, self.maps = np.zeros_like(self.flat), np.zeros((len(self.mean), 2 * d + 1, d))
-        self.threaded = get_num_threads() > 1
+        self.stride, self.maps = aligned_rows(*self.flat.shape), np.zeros((len(self.mean), 2 * d + 1, d))
+        self.stride.fill(0)
         if self.interacting:
             self._sweep([(MEASURE, 0, 0, 0)])
             self._combine()
@@ -79,7 +79,7 @@ class OverdampedParticles(Motion):
 
     def _sweep(self, plan: list[Line]) -> None:
         arguments = np.array(plan, float), self.maps, self.constants, self.key, *self.tape
-        sweep(self.flat, self.stride, *arguments, self.gradient, self.sums, self.threaded)
+        sweep(self.flat, self.stride, *arguments, self.gradient, self.sums, self.threads)
 
     def _aim(self, covs: Array) -> None:
         preconditioner, d = self.model.preconditioner, self.dim

@@ -1,15 +1,16 @@
 """The compiled passes over overdamped particles."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import njit, prange
 from numpy import uint64
 
 from ..models.arguments import Array
-from .blocks import BLOCK, add, count_tasks, forces, locate, measure
-from .noise import fill_normal, substream
-from .tape import Code, Tape
+from .blocks import BLOCK, ROW, add, aligned_rows, count_tasks, forces, locate, measure
+from .noise import fill_normal, noise_buffers, substream
+from .tape import Code
 
 SHAKE, DRIFT, MEASURE = range(3)  # the kinds of a line in a plan
 
@@ -17,7 +18,7 @@ SHAKE, DRIFT, MEASURE = range(3)  # the kinds of a line in a plan
 @njit(cache=True, parallel=True)
 def sweep(
     state: Array, stride: Array, plan: Array, maps: Array, constants: Array, key: np.uint64, code: Code,
-    numbers: Array, rows: int, gradient: Array, sums: Array, threaded: bool,
+    numbers: Array, rows: int, gradient: Array, sums: Array, threads: int,
 ) -> None:  # fmt: skip
     """Do each line (kind, dt, a, b) of `plan` on each task, while that is in cache:
 
@@ -29,53 +30,67 @@ def sweep(
     One thread enters no parallel region, which a forked process could not.
     """
     tasks = count_tasks(len(maps), state.shape[1] // len(maps))
-    if threaded and tasks > 1:
-        for task in prange(tasks):
-            _task(np.int64(task), state, stride, plan, maps, constants, key, code, numbers, rows, gradient, sums)
+    if threads > 1 and tasks > 1:
+        for share in prange(threads):
+            low, high = tasks * np.int64(share) // threads, tasks * (np.int64(share) + 1) // threads
+            _tasks(low, high, state, stride, plan, maps, constants, key, code, numbers, rows, gradient, sums)
     else:
-        for task in range(tasks):
-            _task(task, state, stride, plan, maps, constants, key, code, numbers, rows, gradient, sums)
+        _tasks(np.int64(0), tasks, state, stride, plan, maps, constants, key, code, numbers, rows, gradient, sums)
 
 
 @njit(cache=True, fastmath={"contract"})
-def _task(
-    task: int, state: Array, stride: Array, plan: Array, maps: Array, constants: Array, key: np.uint64, code: Code,
-    numbers: Array, rows: int, gradient: Array, sums: Array,
+def _tasks(
+    low: int, high: int, state: Array, stride: Array, plan: Array, maps: Array, constants: Array, key: np.uint64,
+    code: Code, numbers: Array, rows: int, gradient: Array, sums: Array,
 ) -> None:  # fmt: skip
     d, whole = len(state), state.shape[1] // len(maps)
-    first, count, block, at, n = locate(task, len(maps), whole)
-    work, noise = np.empty((rows, count * n)), np.empty(count * n + count * n % 2, np.float32)
-    for line in range(len(plan)):
-        kind, dt, a, b = plan[line, 0], plan[line, 1], plan[line, 2], plan[line, 3]
-        if kind == SHAKE:
-            _draw(substream(key, task), int(a), int(b), noise, work[:d])
-            _shake(state, first, count, at, n, whole, maps, constants[0] * dt, constants[2] != 0, work)
-        elif kind == MEASURE:
-            measure(state, first, count, block, at, n, sums)
-        else:
-            forces(state, at, Tape(code, numbers, rows), gradient, work)
-            for i in range(d):
-                q = stride[i, at:]
-                for p in range(count * n):
-                    q[p] *= a
-                for e in range(count):
-                    r, to = first + e, at + e * n
-                    for j in range(d):
-                        add(stride, i, to, -dt * maps[r, i, j], work, d + j, e * n, 0.0, n)
-                    add(stride, i, to, dt * constants[1], state, i, to, maps[r, 2 * d, i], n)
-                add(state, i, at, b, stride, i, at, 0.0, count * n)
+    work, (words, noise) = aligned_rows(rows, ROW), noise_buffers(BLOCK)
+    for task in range(low, high):
+        first, count, block, at, n = locate(task, len(maps), whole)
+        for line in range(len(plan)):
+            kind, dt, a, b = plan[line, 0], plan[line, 1], plan[line, 2], plan[line, 3]
+            if kind == SHAKE:
+                _draw(substream(key, task), int(a), int(b), d, count * n, words, noise, work)
+                _shake(state, first, count, at, n, whole, maps, constants[0] * dt, constants[2] != 0, work)
+            elif kind == MEASURE:
+                measure(state, first, count, block, at, n, sums)
+            else:
+                forces(state, at, count * n, code, numbers, gradient, work)
+                _drift(state, stride, first, count, at, n, maps, dt, a, b, constants[1], work)
 
 
 @njit(cache=True, fastmath={"contract"})
-def _draw(stream: np.uint64, first: int, draws: int, noise: Array, out: Array) -> None:
+def _drift(
+    state: Array, stride: Array, first: int, count: int, at: int, n: int, maps: Array, dt: float, a: float, b: float,
+    k: float, work: Array,
+) -> None:  # fmt: skip
+    """Each axis takes its own terms in one loop, and those of the other axes are gathered beforehand in `work[0]`."""
+    d, zero = len(state), uint64(0)
+    for i in range(d):
+        row, slope = uint64(i), uint64(d + i)
+        for p in range(uint64(count * n)):
+            work[zero, p] = 0.0
+        for e in range(count):
+            r = first + e
+            for j in range(d):
+                add(work, 0, e * n, -dt * maps[r, i, j] * (j != i), work, d + j, e * n, 0.0, n)
+            pull, push, centre = -dt * maps[r, i, i], dt * k, maps[r, 2 * d, i]
+            for p in range(uint64(e * n), uint64(e * n + n)):
+                to = uint64(at) + p
+                x = state[row, to]
+                stride[row, to] = q = a * stride[row, to] + work[zero, p] + pull * work[slope, p] + push * (x - centre)
+                state[row, to] = x + b * q
+
+
+@njit(cache=True, fastmath={"contract"})
+def _draw(stream: np.uint64, first: int, draws: int, d: int, n: int, words: Any, noise: Any, out: Array) -> None:
     weight = draws**-0.5
-    for i in range(len(out)):
+    for i in range(d):
         row = out[i]
-        row[:] = 0
         for k in range(draws):
-            fill_normal(substream(stream, (first + k) * len(out) + i), noise)
-            for p in range(len(row)):
-                row[p] += weight * noise[p]
+            fill_normal(substream(stream, (first + k) * d + i), n, words, noise)
+            for p in range(uint64(n)):
+                row[p] = weight * noise[p] + (row[p] if k else 0.0)
 
 
 @njit(cache=True, fastmath={"contract", "reassoc"}, error_model="numpy")

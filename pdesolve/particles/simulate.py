@@ -14,7 +14,7 @@ from ..models.problem import Problem, check_model, pose
 from ..models.starts import draw
 from ..results.particles import Ensemble, Particles
 from .arrays import GivenParticles
-from .blocks import BLOCK
+from .blocks import BLOCK, aligned_rows
 from .motion import Diverged
 from .steps import MOST_STEPS, MOTIONS, Clock, default_pace
 
@@ -77,7 +77,7 @@ def generator(seed: Any, *purpose: float) -> np.random.Generator:
 
 def draw_state(problem: Problem, n: int, replicas: int, rng: np.random.Generator) -> Array:
     """Independent draws from the start, of shape (axes, replicas, n)."""
-    flat = np.empty((len(problem.model.microscopic.axes(problem.dim)), replicas * n))
+    flat = aligned_rows(len(problem.model.microscopic.axes(problem.dim)), replicas * n)
     for at in range(0, replicas * n, DRAW):
         flat[:, at : at + DRAW] = draw(problem.parts, min(DRAW, replicas * n - at), rng).T[: len(flat)]
     return flat.reshape(-1, replicas, n)

@@ -3,35 +3,38 @@
 So the force is found while the block is in cache, on any thread, and a new potential compiles nothing.
 """
 
+from collections import Counter
 from functools import cache, lru_cache, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit
+from numpy import uint64
 from numpy.typing import NDArray
 
 from ..models.arguments import Array
 from ..models.potential import Potential, gradient_expressions
 
-CONSTANT, AFFINE, ADD, MULTIPLY, INVERSE, ROOT, POWER, EXP, LOG, SIN, COS, TANH, SIGN, ABS, BELOW, LARGER = range(16)
+CONSTANT, COPY, ADD, MULTIPLY, INVERSE, ROOT, POWER, EXP, LOG, SIN, COS, TANH, SIGN, ABS, BELOW, LARGER = range(16)
 FUNCTIONS = {
     **{"exp": EXP, "log": LOG, "sin": SIN, "cos": COS, "tanh": TANH},
     **{"signum": SIGN, "absolute": ABS, "below": BELOW, "larger": LARGER},
 }
 
 Code = NDArray[np.int64]
+Line = tuple[int, int, int, float, float, float]  # (operation, a, b, r, p, q), where a and b number values
 
 
 class Tape(NamedTuple):
-    """Line k is `row[target] = operation(row[a], row[b]; p, q)`. Rows 0…d−1 hold x, and the next d receive ∇U."""
+    """Line k is `row[target] = p · operation(row[a], row[b]; r) + q`. Rows 0…d−1 are x, and the next d receive ∇U."""
 
     code: Code  # (operation, target, a, b)
-    numbers: Array  # (p, q)
+    numbers: Array  # (r, p, q)
     rows: int
 
 
 def empty_tape(dim: int) -> Tape:
-    return Tape(np.empty((0, 4), np.int64), np.empty((0, 2)), 2 * dim)
+    return Tape(np.empty((0, 4), np.int64), np.empty((0, 3)), 2 * dim)
 
 
 def gradient_tape(potential: Potential, dim: int) -> Tape | None:
@@ -47,10 +50,10 @@ def gradient_tape(potential: Potential, dim: int) -> Tape | None:
 @lru_cache(maxsize=256)
 def _record(components: tuple[Any, ...]) -> Tape:
     d = len(components)
-    lines: dict[tuple[int, int, int, float, float], int] = {}  # each distinct line, and the value that it makes
+    lines: dict[Line, int] = {}  # each distinct line, and the value that it makes
 
-    def emit(operation: int, a: int = 0, b: int = 0, p: Any = 0, q: Any = 0) -> int:
-        return lines.setdefault((operation, a, b, float(p), float(q)), d + len(lines))
+    def emit(operation: int, a: int = 0, b: int = 0, r: Any = 0, p: Any = 1, q: Any = 0) -> int:
+        return lines.setdefault((operation, a, b, float(r), float(p), float(q)), d + len(lines))
 
     def power(base: int, exponent: float) -> int:
         if exponent < 0:
@@ -58,7 +61,7 @@ def _record(components: tuple[Any, ...]) -> Tape:
         if exponent in (0.5, 1):
             return base if exponent == 1 else emit(ROOT, base)
         if exponent % 0.5:
-            return emit(POWER, base, p=exponent)
+            return emit(POWER, base, r=exponent)
         part = exponent % 1 or exponent // 2
         return emit(MULTIPLY, power(base, part), power(base, exponent - part))
 
@@ -70,10 +73,10 @@ def _record(components: tuple[Any, ...]) -> Tape:
             terms = [affine(term) for term in rest.args if not term.is_Number]
             total, p, _ = terms[0]
             for term, q, _ in terms[1:]:
-                total, p = emit(ADD, total, term, p, q), 1
+                total = emit(ADD, total, term, q / p)
             return total, factor * p, shift + factor * rest.as_coeff_Add()[0]
         if not rest.free_symbols:
-            return emit(CONSTANT, p=node), 1, 0
+            return emit(CONSTANT, r=node), 1, 0
         if rest.is_Symbol:
             return int(rest.name[1:]) - 1, factor, shift
         if rest.is_Mul:
@@ -87,60 +90,71 @@ def _record(components: tuple[Any, ...]) -> Tape:
     @cache
     def value(node: Any) -> int:
         inner, p, q = affine(node)
-        return inner if (p, q) == (1, 0) else emit(AFFINE, inner, 0, p, q)
+        return inner if (p, q) == (1, 0) else emit(COPY, inner, p=p, q=q)
 
     results = [affine(component) for component in components]
-    program = [*lines, *((AFFINE, inner, 0, float(p), float(q)) for inner, p, q in results)]
-    return _assign_rows(program, d)
+    program = [*lines, *((COPY, inner, 0, 0.0, float(p), float(q)) for inner, p, q in results)]
+    return _assign_rows(_absorb_copies(dict(enumerate(program, d))), d)
 
 
-def _assign_rows(program: list[tuple[int, int, int, float, float]], d: int) -> Tape:
+def _absorb_copies(program: dict[int, Line]) -> dict[int, Line]:
+    """A line whose value is only scaled and shifted does that itself, which saves a pass. Keys are the values made."""
+    uses = Counter(operand for line in program.values() for operand in line[1:3])
+    for made, (operation, a, _, _, p, q) in list(program.items()):
+        if operation == COPY and a in program and uses[a] == 1:
+            line = program.pop(a)
+            program[made] = (*line[:4], p * line[4], p * line[5] + q)
+    return program
+
+
+def _assign_rows(program: dict[int, Line], d: int) -> Tape:
     """Give each value a row that is free, so that few are in use. The last d lines write the gradient."""
-    last_use = {operand: k for k, line in enumerate(program) for operand in line[1:3]}
-    row, rows, code = list(range(d)), 2 * d, []
+    last_use = {operand: k for k, line in enumerate(program.values()) for operand in line[1:3]}
+    row, rows, code = {i: i for i in range(d)}, 2 * d, []
     free: list[int] = []
-    for k, (operation, a, b, _, _) in enumerate(program):
+    for k, (made, (operation, a, b, *_)) in enumerate(program.items()):
         if k >= len(program) - d:
             free = [k - len(program) + 2 * d]
         elif not free:
             free, rows = [rows], rows + 1
-        row.append(free.pop())
-        code.append((operation, row[-1], row[a], row[b]))
+        row[made] = free.pop()
+        code.append((operation, row[made], row[a], row[b]))
         free += [row[operand] for operand in sorted({a, b}) if operand >= d and last_use[operand] == k]
-    return Tape(np.array(code, np.int64), np.array([line[3:] for line in program]), rows)
+    return Tape(np.array(code, np.int64), np.array([line[3:] for line in program.values()]), rows)
 
 
-@njit(cache=True, error_model="numpy")
-def run_tape(code: Code, numbers: Array, rows: Array) -> None:
-    n = rows.shape[1]
+@njit(cache=True, error_model="numpy", fastmath={"contract"})
+def run_tape(code: Code, numbers: Array, position: Array, d: int, at: int, n: int, work: Array) -> None:
+    """On the `n` columns of `position` from `at` on. The tape's other rows are those of `work`."""
     for k in range(len(code)):
-        operation, out, a, b = code[k, 0], rows[code[k, 1]], rows[code[k, 2]], rows[code[k, 3]]
-        p, q = numbers[k, 0], numbers[k, 1]
-        if operation == AFFINE:
-            for i in range(n):
-                out[i] = p * a[i] + q
+        operation, out, i, j = code[k, 0], work[code[k, 1]], code[k, 2], code[k, 3]
+        a, b = position[i, at:] if i < d else work[i], position[j, at:] if j < d else work[j]
+        r, p, q = numbers[k, 0], numbers[k, 1], numbers[k, 2]
+        if operation == COPY:
+            for c in range(uint64(n)):
+                out[c] = p * a[c] + q
         elif operation == ADD:
-            for i in range(n):
-                out[i] = p * a[i] + q * b[i]
+            for c in range(uint64(n)):
+                out[c] = p * (a[c] + r * b[c]) + q
         elif operation == MULTIPLY:
-            for i in range(n):
-                out[i] = a[i] * b[i]
+            for c in range(uint64(n)):
+                out[c] = p * (a[c] * b[c]) + q
         elif operation == INVERSE:
-            for i in range(n):
-                out[i] = 1 / a[i]
+            for c in range(uint64(n)):
+                out[c] = p / a[c] + q
         else:
-            for i in range(n):
-                out[i] = _function(operation, a[i], b[i], p)
+            for c in range(uint64(n)):
+                out[c] = p * _function(operation, a[c], b[c], r) + q
 
 
 @njit(cache=True, error_model="numpy", inline="always")
-def _function(operation: int, a: float, b: float, p: float) -> float:
+def _function(operation: int, a: float, b: float, r: float) -> float:
     if operation == CONSTANT:
-        return p
+        return r
     if operation == ROOT:
         return np.sqrt(a)
     if operation == POWER:
-        return a**p
+        return a**r
     if operation == EXP:
         return np.exp(a)
     if operation == LOG:

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -5,40 +7,74 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import pdesolve as ps
-from pdesolve.particles.noise import fill_normal, substream
+from pdesolve.particles.noise import fill_normal, fill_words, noise_buffers, substream
 from pdesolve.particles.tape import gradient_tape, run_tape
 
 
 def normals(key, n):
-    out = np.empty(n, np.float32)
-    fill_normal(np.uint64(key), out)
-    return out.astype(float)
+    words, out = noise_buffers(n)
+    fill_normal(np.uint64(key), n, words, out)
+    return out[:n].astype(float)
+
+
+def streams(count, n=1024):
+    """As a run draws them: short ones, from keys that follow each other."""
+    return np.array([normals(substream(np.uint64(5), i), n) for i in range(count)])
 
 
 def test_words_are_those_of_splitmix64():
     assert [substream(np.uint64(0), i) for i in range(2)] == [0xE220A8397B1DCDAF, 0x6E789E6AA1B965F4]
 
 
+def test_each_lane_is_numpys_sfc64():
+    words, generator = noise_buffers(1024)[0], np.random.SFC64()
+    fill_words(np.uint64(7), 512, words)
+    for lane in range(8):
+        state = np.array([*(substream(np.uint64(7), 8 * k + lane) for k in range(3)), 0], np.uint64)
+        generator.state = {**generator.state, "state": {"state": state}}
+        np.testing.assert_array_equal(words[lane:512:8], generator.random_raw(64))
+
+
+def test_normals_are_the_box_muller_transform_of_the_words():
+    n = 2**20
+    words, out = noise_buffers(n)
+    fill_normal(np.uint64(3), n, words, out)
+    sizes, angles = words.view(np.int32)[:n].reshape(2, -1)
+    radius = np.copysign(np.sqrt(-2 * np.log(((sizes & 0x7FFFFFFF) + 0.5) / 2**31)), sizes)
+    pairs = out[: n // 2] + 1j * out[n // 2 : n]
+    errors = np.abs(pairs - radius * np.exp(1j * np.pi * angles / 2**32))
+    assert np.abs(radius).max() > 5 and (errors < 5e-7 * np.abs(radius) + 1e-7 / np.abs(radius)).all()
+
+
 def test_noise_is_normal_into_the_tails():
-    z = normals(1, 2_000_000)
-    edges = [-np.inf, *np.linspace(-4, 4, 65), np.inf]
+    z = streams(8000).ravel()
+    edges = [-np.inf, *np.linspace(-4.5, 4.5, 73), np.inf]
     counts, expected = np.histogram(z, edges)[0], len(z) * np.diff(stats.norm.cdf(edges))
     assert stats.chisquare(counts, expected).pvalue > 0.001
-    assert stats.chisquare(np.histogram(1.01 * z, edges)[0], expected).pvalue < 1e-9
+    assert stats.chisquare(np.histogram(1.005 * z, edges)[0], expected).pvalue < 1e-9
+    beyond = np.count_nonzero(np.abs(z) > 4)
+    assert stats.binomtest(beyond, len(z), 2 * stats.norm.sf(4)).pvalue > 0.001
+
+
+@pytest.mark.parametrize("n", [1, 7, 16, 33])
+def test_the_first_numbers_of_a_short_stream_are_normal(n):
+    assert min(stats.kstest(column, "norm").pvalue for column in streams(2000, n).T) > 0.001 / n
 
 
 def test_noise_is_independent_within_and_between_streams():
-    z = np.array([normals(substream(np.uint64(5), i), 1024) for i in range(1000)])
-    for a, b in [(z[:-1], z[1:]), (z[:, :-1], z[:, 1:]), (z[:, :512], z[:, 512:])]:
-        for power in (1, 2):
-            assert abs(np.corrcoef(a.ravel() ** power, b.ravel() ** power)[0, 1]) < 4 / np.sqrt(a.size)
+    z = streams(1000)
+    lags = [(z[:, :-lag], z[:, lag:]) for lag in (1, 2, 16, 32, 48, 512)]  # halves of a word, turns of a lane, a pair
+    for (a, b), (i, j) in product([(z[:-1], z[1:]), *lags], [(1, 1), (1, 2), (2, 1), (2, 2)]):
+        assert abs(np.corrcoef(a.ravel() ** i, b.ravel() ** j)[0, 1]) < 4 / np.sqrt(a.size)
+    # Any correlation within a stream would show in the spread of its sum, or at some other frequency.
+    power = (np.abs(np.fft.rfft(z)[:, 1:-1]) ** 2).mean(axis=0) / 1024
+    assert np.abs(power - 1).max() < 4.5 / np.sqrt(1000) and abs(z.sum(axis=1).var() / 1024 - 1) < 4 * np.sqrt(2 / 1000)
 
 
 def on_tape(potential, points):
     tape = gradient_tape(potential, len(points))
     rows = np.full((tape.rows, points.shape[1]), np.nan)
-    rows[: len(points)] = points
-    run_tape(tape.code, tape.numbers, rows)
+    run_tape(tape.code, tape.numbers, points, len(points), 0, points.shape[1], rows)
     return rows[len(points) : 2 * len(points)]
 
 
