@@ -7,7 +7,7 @@ import numpy as np
 
 from .arguments import Array, as_times
 from .dynamics import Dynamics
-from .starts import Part, Start, draw, phase_moments
+from .starts import Part, Start, phase_moments
 
 PROBES, _SEED = 64, np.random.SeedSequence(0)  # of the potential, where the start has mass
 
@@ -36,9 +36,12 @@ def check_model(model: Any) -> None:
 
 
 def _probes(parts: list[Part]) -> Array:
-    """Some points of the start, the same each time."""
-    rng = np.random.default_rng(_SEED)
-    return parts[0].law.draw(PROBES, rng) if len(parts) == 1 else draw(parts, PROBES, rng)
+    """Some positions of the start, the same each time. A law on phase space is not read beyond its marginal."""
+    rng, laws = np.random.default_rng(_SEED), [part.position for part in parts]
+    if len(parts) == 1:
+        return laws[0].draw(PROBES, rng)
+    counts = rng.multinomial(PROBES, [part.weight for part in parts])
+    return np.vstack([law.draw(count, rng) for law, count in zip(laws, counts, strict=True) if count])
 
 
 def pose(model: Dynamics, start: Start, times: Any) -> Problem:
@@ -51,5 +54,5 @@ def pose(model: Dynamics, start: Start, times: Any) -> Problem:
     mean, cov = phase_moments(parts)
     model.check_can_move(mean[:d], cov[:d, :d])
     spread = np.sqrt(cov.diagonal()[:d])
-    model.potential.check(_probes(parts)[:, :d], np.where(spread > 0, spread, 1.0))
+    model.potential.check(_probes(parts), np.where(spread > 0, spread, 1.0))
     return Problem(model, start, outputs, parts, mean, cov)

@@ -30,6 +30,12 @@ class Part:
     def has_density(self) -> bool:
         return not (is_singular(self.law.cov) or (self.velocity is not None and is_singular(self.velocity_cov)))
 
+    @property
+    def position(self) -> Law:
+        """The law of x."""
+        law: Any = self.law
+        return law.marginal(range(self.dim)) if self.velocity is None else law
+
     def moments(self) -> tuple[Array, Array]:
         """The mean and covariance of (x, v)."""
         if self.velocity is None:
