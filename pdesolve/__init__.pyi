@@ -8,6 +8,7 @@ from .analysis.spectrum import spectrum as spectrum
 from .analysis.variance import asymptotic_variance as asymptotic_variance
 from .errors import AccuracyError as AccuracyError
 from .errors import AccuracyWarning as AccuracyWarning
+from .errors import BackEndError as BackEndError
 from .errors import StorageError as StorageError
 from .mesh.grid import Grid as Grid
 from .models.dynamics import Langevin as Langevin

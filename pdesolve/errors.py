@@ -13,6 +13,10 @@ class InfeasibleError(AccuracyError, ValueError):
     """The input is at fault, which may show only during the run: too large, or undefined where the mass goes."""
 
 
+class BackEndError(ValueError, ImportError):
+    """The back end that was asked for is not installed, or its device is not there."""
+
+
 class StorageError(OSError, ValueError):
     """A stored run cannot be written or read, or its folder holds something else."""
 

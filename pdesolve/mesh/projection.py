@@ -9,7 +9,7 @@ It interpolates, and it keeps the mass and the low moments of whatever it spread
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numba import njit
@@ -131,11 +131,11 @@ def _spread_gaussians(at: Array, sigma: float) -> tuple[NDArray[np.int64], Array
 def along(matrix: Matrix, values: Array, axis: int) -> Array:
     """Apply a (new, old) matrix along one axis of `values`."""
     new, old = matrix.shape
-    blocks = values.reshape(math.prod(values.shape[:axis]), old, -1)
-    if sparse.issparse(matrix):
+    blocks = values.reshape(math.prod(values.shape[:axis]), old, math.prod(values.shape[axis + 1 :]))
+    if sparse.issparse(matrix) or not blocks.size:
         result = np.empty((len(blocks), new, blocks.shape[2]))
-        step = max(2**16 // blocks[0].size, 1)
-        for at in range(0, len(blocks), step):
+        step = max(2**16 // (old * blocks.shape[2] or 1), 1)
+        for at in range(0, len(blocks) if blocks.size else 0, step):
             product = matrix @ blocks[at : at + step].swapaxes(0, 1).reshape(old, -1)
             result[at : at + step] = product.reshape(new, -1, blocks.shape[2]).swapaxes(0, 1)
     elif blocks.shape[2] == 1:
@@ -145,22 +145,10 @@ def along(matrix: Matrix, values: Array, axis: int) -> Array:
     return result.reshape(*values.shape[:axis], new, *values.shape[axis + 1 :])
 
 
-def transfer(
-    values: Array, old: Sequence[Axis], new: Sequence[Axis], smallest: Array | None = None
-) -> tuple[Array, float]:
-    """The density `values` on the axes `new`, with no detail below `smallest`, and the mass that falls outside."""
-    lost, axes = 0.0, list(old)
-    for i in sorted(range(len(old)), key=lambda i: new[i].cells / old[i].cells):  # shrink first, to save memory
-        if new[i] == old[i]:
-            continue
-        band = spread(new[i], old[i].centres, smallest=max(old[i].width, 0 if smallest is None else smallest[i]))
-        cells = band.cells
-        leak = np.where((cells < 0) | (cells >= new[i].cells), band.weights, 0).sum(axis=1)
-        lost += leak @ line_sums(values, i) * math.prod(axis.width for axis in axes)
-        scaled = Band(band.first, band.weights * (old[i].width / new[i].width))
-        values = along(scaled.matrix(cells, new[i].cells).T, values, i)
-        axes[i] = new[i]
-    return values, float(lost)
+def transfer_matrix(old: Axis, new: Axis, smallest: float) -> Matrix:
+    """From centre values on `old` to those on `new` that hold the same mass, with no detail below `smallest`."""
+    band = spread(new, old.centres, smallest=max(old.width, smallest))
+    return Band(band.first, band.weights * (old.width / new.width)).matrix(band.cells, new.cells).T
 
 
 def line_sums(values: Array, axis: int) -> Array:
@@ -169,24 +157,30 @@ def line_sums(values: Array, axis: int) -> Array:
     return blocks.sum(axis=0)[:, 0] if blocks.shape[2] == 1 else blocks.sum(axis=2).sum(axis=0)
 
 
-def deposit(axes: Sequence[Axis], points: Array, masses: Array, deviations: Array, smallest: Array) -> Array:
-    """The density of Gaussians at `points`, with the same independent `deviations`. It may ring below zero."""
-    shape = np.array([axis.cells for axis in axes])
-    total = np.zeros(shape.prod())
+def deposit(
+    axes: Sequence[Axis], points: Array, masses: Array, deviations: Array, smallest: Array, places: Any = None
+) -> Array:
+    """The density of Gaussians at `points`, with the same independent `deviations`. It may ring below zero.
+
+    With `places`, the result is a matrix whose rows run over the leading axes, and row p stands at `places[p]`, or is
+    left out if that is −1.
+    """
+    shape, rows = np.array([axis.cells for axis in axes]), np.zeros(1, np.int64) if places is None else places
+    total = np.zeros((rows.max() + 1, shape.prod() // len(rows)))
     for at in range(0, len(points), 4096):
         bands = [spread(axis, points[at : at + 4096, i], deviations[i], smallest[i]) for i, axis in enumerate(axes)]
         ends = np.cumsum([0] + [band.weights.shape[1] for band in bands])
         first, weights = np.stack([band.first for band in bands]), np.hstack([band.weights for band in bands])
-        _add_outer_products(total, shape, first, weights, ends, masses[at : at + 4096].copy())
+        _add_outer_products(total, rows, shape, first, weights, ends, masses[at : at + 4096].copy())
     total /= math.prod(axis.width for axis in axes)
-    return total.reshape(shape)
+    return total.reshape(shape) if places is None else total
 
 
 @njit(cache=True, fastmath=True)
 def _add_outer_products(
-    total: Array, shape: Array, first: Array, weights: Array, ends: Array, masses: Array
-) -> None:  # fmt: skip
-    """For each source j, add the outer product of its bands `weights[j, ends[a]:ends[a + 1]]` to the flat `total`."""
+    total: Array, places: Array, shape: Array, first: Array, weights: Array, ends: Array, masses: Array
+) -> None:
+    """For each source j, add the outer product of its bands `weights[j, ends[a]:ends[a + 1]]` to `total`."""
     last = len(shape) - 1
     low, count = np.empty(last + 1, np.int64), np.empty(last + 1, np.int64)
     for j in range(len(masses)):
@@ -202,7 +196,8 @@ def _add_outer_products(
                 share *= weights[j, ends[a] + low[a] + offset - first[a, j]]
                 at += (low[a] + offset) * stride
                 stride *= shape[a]
-            if abs(share) > 1e-15 * abs(masses[j]):
-                target, row = total[at:], weights[j, ends[last] + low[last] - first[last, j] :]
+            place = places[at // total.shape[1]]
+            if place >= 0 and abs(share) > 1e-15 * abs(masses[j]):
+                target, row = total[place, at % total.shape[1] :], weights[j, ends[last] + low[last] - first[last, j] :]
                 for k in range(count[last]):
                     target[k] += share * row[k]

@@ -1,8 +1,9 @@
 """A density that is known by its values at cell centres, and is smooth between them."""
 
 import math
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,18 +13,42 @@ from ..models.arguments import Array
 from ..models.laws import Box, Law, open_mesh, tensor_rule
 from . import splines
 from .grid import Axis, Grid
-from .projection import Matrix, along, line_sums, spread
+from .homes import HOST, Held
+from .projection import Matrix, along, line_sums, spread, transfer_matrix
+from .streams import Stream, slabs
 
 FINEST_QUADRATURE = 2**21  # points on which an integrand with kinks or jumps is summed
 SMOOTH_WITHIN = 2e-6  # the relative difference of two sums that shows an integrand to be smooth
-SLAB = 2**21  # cells that are worked on at a time, to bound temporary arrays
+
+Change = Callable[[int, Held, int], Held]  # given an axis of the grid, an array, and where that axis is in the array
 
 
 class Table:
     """A `Law` on a grid. Its mass may fall short of 1, and its moments are those of the mass that it has."""
 
+    home = HOST
+
     def __init__(self, grid: Grid, values: Array) -> None:
         self.grid, self.values = grid, values
+
+    @property
+    def held(self) -> Held:
+        """The values that this process has, where they are."""
+        return self.values
+
+    def holding(self, held: Held) -> "Table":
+        """Other values on the same grid."""
+        return Table(self.grid, held)
+
+    def stream(self) -> Array | Stream:
+        """The values in a form that can be written to a file."""
+        return self.values
+
+    def parts(self) -> Iterator[tuple[Sequence[Array], Array]]:
+        """Coordinates, and the values there, in parts that are small enough for temporary arrays."""
+        lines = self.grid.centres
+        for rows in slabs(self.grid.shape):
+            yield open_mesh([lines[0][rows], *lines[1:]]), self.values[rows]
 
     @cached_property
     def mass(self) -> float:
@@ -76,6 +101,39 @@ class Table:
             values = along(_interpolation(self.grid.axes[i], lines[i]), values, i)
         return values
 
+    def mapped(self, grid: Grid, change: Change) -> Self:
+        """On `grid`, through `change` along each axis that differs."""
+        values = self.values
+        for i in self._differing_axes(grid):
+            values = change(i, values, i)
+        return type(self)(grid, values)
+
+    def _differing_axes(self, grid: Grid) -> list[int]:
+        """Those that shrink come first, to save memory."""
+        order = np.argsort(np.divide(grid.shape, self.grid.shape), kind="stable").tolist()
+        return [i for i in order if grid.axes[i] != self.grid.axes[i]]
+
+    def _multiplied(self, grid: Grid, matrix: Callable[[int], Matrix]) -> Self:
+        held = cache(lambda i: self.home.put(matrix(i)))
+        return self.mapped(grid, lambda i, values, axis: along(held(i), values, axis))
+
+    def transferred(self, grid: Grid, smallest: Array | None = None) -> Self:
+        """The mass moved to `grid`, less what falls outside it, with no detail below `smallest`."""
+        least = np.zeros(len(grid.shape)) if smallest is None else smallest
+        return self._multiplied(grid, lambda i: transfer_matrix(self.grid.axes[i], grid.axes[i], least[i]))
+
+    def interpolated(self, grid: Grid) -> Self:
+        return self._multiplied(grid, lambda i: _interpolation(self.grid.axes[i], grid.axes[i].centres))
+
+    def _refined(self, shape: Sequence[int]) -> Self:
+        """The cosine series on more cells, up to a factor."""
+        home, axes = self.home, [axis._replace(cells=n) for axis, n in zip(self.grid.axes, shape, strict=True)]
+
+        def change(i: int, values: Held, axis: int) -> Held:
+            return home.put(fft.idct(fft.dct(home.get(values), axis=axis), n=shape[i], axis=axis))
+
+        return self.mapped(self.grid.with_axes(axes), change)
+
     @cached_property
     def _spline(self) -> Array:
         return splines.coefficients(self.values)
@@ -107,24 +165,21 @@ class Table:
         """The mean of `function` of the coordinates. With `refine`, a rough integrand is summed on a finer mesh."""
 
         def on(shape: Sequence[int]) -> tuple[float, float]:
-            lines = [Axis(a.low, a.high, n).centres for a, n in zip(self.grid.axes, shape, strict=True)]
-            values = self.values
-            if tuple(shape) != values.shape:  # the cosine series, up to a factor
-                values = fft.dctn(values)
-                for axis in np.argsort(np.divide(shape, values.shape)):
-                    values = fft.idct(values, n=shape[axis], axis=axis)
-            sums, mass = np.zeros(2), values.sum()
-            for rows in slabs(shape):
-                density, terms = values[rows], function(open_mesh([lines[0][rows], *lines[1:]]))
-                if not np.isfinite(terms).all():  # harmless where there is next to no mass
-                    if density[~np.isfinite(terms)].sum() > 1e-6 * mass:
-                        return math.nan, math.nan
-                    terms = np.where(np.isfinite(terms), terms, 0)
-                terms = terms * density
-                sums += terms.sum(), np.abs(terms).sum()
-            return sums[0] / mass, sums[1] / mass
+            with self.home.together("average"):
+                sums, table = np.zeros(4), self._refined(shape) if tuple(shape) != self.grid.shape else self
+                for coordinates, density in table.parts():
+                    terms = function(coordinates)
+                    if not np.isfinite(terms).all():
+                        sums[3] += density[~np.isfinite(terms)].sum()
+                        terms = np.where(np.isfinite(terms), terms, 0)
+                    terms = terms * density
+                    sums[:3] += terms.sum(), np.abs(terms).sum(), density.sum()
+                total, size, mass, undefined = self.home.total(sums)
+            if undefined > 1e-6 * mass:  # it is harmless where there is next to no mass
+                return math.nan, math.nan
+            return total / mass, size / mass
 
-        shape, room = np.array(self.values.shape), FINEST_QUADRATURE / self.values.size
+        shape, room = np.array(self.grid.shape), FINEST_QUADRATURE / self.grid.size
         plain, size = on(shape.tolist())
 
         def is_rough(refined: NDArray[np.bool_]) -> bool:
@@ -153,12 +208,6 @@ def _empty_cells(masses: Array, tail: float) -> float:
         return 0.0
     before = max(gathered[cell - 1], 1e-3 * tail)
     return cell + math.log(tail / before) / math.log(gathered[cell] / before)
-
-
-def slabs(shape: Sequence[int]) -> list[slice]:
-    """Slices of the first axis that together cover an array, each a small part of a large one."""
-    step = max(min(SLAB, max(math.prod(shape) // 16, 2**15)) // math.prod(shape[1:]), 1)
-    return [slice(at, at + step) for at in range(0, shape[0], step)]
 
 
 def _interpolation(axis: Axis, points: Array) -> Matrix:

@@ -1,11 +1,13 @@
 """The law of the state at one time."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..mesh.grid import Grid
+from ..mesh.phase import HeldTable, PhaseTable
 from ..mesh.table import Table
 from ..models.arguments import Array, as_count
 from ..models.axes import phase_axes, position_axes, select
@@ -99,20 +101,25 @@ class Snapshot:
         cov = self._velocity_covariance(self._require_velocity("velocity_covariance"))
         return cov[0, 0] if self.dim == 1 else cov
 
-    def _given_position(self, *components: int) -> Array:
-        """The mean of the product of these components of v at each position, and 0 where there is no mass."""
-        d, kept = self.dim, sorted(set(components))
-        sums = density = self.table.marginal([*range(d), *(d + i for i in kept)]).values
-        for i in reversed(kept):
-            sums, density = sums @ self.grid.velocity[i].centres ** components.count(i), density.sum(axis=-1)
-        return sums / np.where(density > 0, density, np.inf)
+    @cached_property
+    def _velocity_moments(self) -> tuple[Array, Array]:
+        return (self.table if isinstance(self.table, PhaseTable) else HeldTable.of(self.table)).velocity_moments
 
     def _bulk_velocity(self, d: int) -> Array:
-        return np.stack([self._given_position(i) for i in range(d)])
+        return self._velocity_moments[0].copy()
 
     def _velocity_covariance(self, d: int) -> Array:
-        u = self._bulk_velocity(d)
-        return np.array([[self._given_position(i, j) - u[i] * u[j] for j in range(d)] for i in range(d)])
+        return self._velocity_moments[1].copy()
+
+    def gather(self) -> "Snapshot | None":
+        """A density that is spread over MPI ranks, whole on the first of them and None on the others.
+
+        Every rank must make this call. Any other snapshot returns itself.
+        """
+        if not isinstance(self.law, HeldTable):
+            return self
+        table = self.law.gathered()
+        return None if table is None else Snapshot(self.time, self.axes, table, self.error_estimate, self.problem)
 
     def fluid(self) -> "Flow":
         """The density and the bulk velocity alone: the state of the hydrodynamic system."""

@@ -83,10 +83,7 @@ class AdjointScheme:
         return g
 
     def _shift(self, g: Array, plan: sweeps.Pass, shifts: Array) -> None:
-        if self.threads == 1:
-            sweeps.move_blocks(g.reshape(-1), plan, sweeps.NO_RELAXATION, shifts, 1e-280, 0, 1)
-        else:
-            sweeps.move_blocks_in_threads(g.reshape(-1), plan, sweeps.NO_RELAXATION, shifts, 1e-280, self.threads)
+        sweeps.move(g.reshape(-1), plan, sweeps.NO_RELAXATION, shifts, 1e-280, self.threads)
 
 
 def _damping(cells: int, travel: float, margin: int) -> sparse.csr_array:

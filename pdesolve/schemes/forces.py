@@ -1,9 +1,11 @@
 """∇U on the position grid, also where U has a kink or varies within a cell."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
 from ..mesh.grid import Axis
 from ..mesh.projection import spread
@@ -16,6 +18,7 @@ KINK = 3e-3  # the rules' error, as a part of the slope's variation over a cell,
 # Gauss's rules with three and four nodes, in cells from the centre. A kink can deceive one of them, but not both.
 (_THREE, _THREE_WEIGHTS), (_FOUR, _FOUR_WEIGHTS) = map(np.polynomial.legendre.leggauss, (3, 4))
 NODES = np.append(_THREE, _FOUR) / 2
+PROBES = np.append([-0.5, 0.5], NODES)  # the faces, and then the nodes
 RULES = np.array([[*_THREE_WEIGHTS, 0, 0, 0, 0], [0, 0, 0, *_FOUR_WEIGHTS]]) / 2
 
 
@@ -31,23 +34,35 @@ class Slopes(NamedTuple):
 def slopes(potential: Potential, axes: Sequence[Axis]) -> Slopes:
     """The gradient at the cell centres, or its mean over the cell where Gauss's rules show it not to be smooth."""
     centres, widths = open_mesh([axis.centres for axis in axes]), np.array([axis.width for axis in axes])
-    gradients, defects, kinks = [], [], []
-    with np.errstate(all="ignore"):
-        for i, h in enumerate(widths):
-            nodes, faces = np.add.outer(NODES * h, centres[i]), np.add.outer([-h / 2, h / 2], centres[i])
-            samples = potential.gradient(*centres[:i], nodes, *centres[i + 1 :], scale=8 * widths)[i].reshape(7, -1)
-            low, high = potential(*centres[:i], faces, *centres[i + 1 :]).reshape(2, -1)
-            mean = (high - low) / h
-            round_off = 1e-11 * (np.abs(high) + np.abs(low)) / h + 1e-9 * np.abs(mean)
-            missed = np.maximum(np.abs(mean - RULES @ samples) - round_off, 0)
-            kinked = ~(missed.max(axis=0) <= KINK * np.ptp(samples, axis=0))
-            gradients.append(np.where(kinked, mean, samples[1]))
-            defects.append(h * missed[1])
-            kinks.append(kinked)
-    gradient, defect = np.array(gradients), np.array(defects)
-    undefined = ~np.isfinite(gradient).all(axis=0)
-    gradient[:, undefined], defect[~np.isfinite(defect)] = 0, 0
-    return Slopes(gradient, defect, np.array(kinks) & ~undefined, undefined)
+    shape = len(axes), math.prod(axis.cells for axis in axes)
+    found = Slopes(np.empty(shape), np.empty(shape), np.empty(shape, bool), np.zeros(shape[1], bool))
+    for i, h in enumerate(widths.tolist()):
+        points = np.add.outer(PROBES * h, centres[i])
+        samples = potential.gradient(*centres[:i], points[2:], *centres[i + 1 :], scale=8 * widths)[i]
+        ends = np.array(potential(*centres[:i], points[:2], *centres[i + 1 :]), order="C")
+        _judge(np.ascontiguousarray(samples.reshape(len(NODES), -1)), ends.reshape(2, -1), h, i, *found)
+    if len(undefined := found.undefined.nonzero()[0]):
+        found.gradient[:, undefined] = found.kinked[:, undefined] = 0
+    return found
+
+
+@njit(cache=True, error_model="numpy")
+def _judge(
+    samples: Array, ends: Array, h: float, i: int, gradient: Array, defect: Array, kinked: Array, undefined: Array
+) -> None:
+    """Fill row i of the slopes, from the gradient at the nodes of each cell and U at its two faces."""
+    for j in range(len(undefined)):
+        low, high = ends[0, j], ends[1, j]
+        mean, three, four, least, most = (high - low) / h, 0.0, 0.0, np.inf, -np.inf
+        for k in range(len(NODES)):
+            three, four = three + RULES[0, k] * samples[k, j], four + RULES[1, k] * samples[k, j]
+            least, most = min(least, samples[k, j]), max(most, samples[k, j])
+        round_off = 1e-11 * (abs(high) + abs(low)) / h + 1e-9 * abs(mean)
+        allowed, missed = KINK * (most - least), abs(mean - four) - round_off
+        kinked[i, j] = not (missed <= allowed and abs(mean - three) - round_off <= allowed)
+        gradient[i, j] = mean if kinked[i, j] else samples[1, j]
+        defect[i, j] = h * missed if 0 < missed < np.inf else 0.0
+        undefined[j] |= not abs(gradient[i, j]) < np.inf
 
 
 def interpolated_slopes(potential: Potential, axes: Sequence[Axis], back: float) -> Array:

@@ -1,15 +1,18 @@
 """Strang splitting of the kinetic equation into two exactly solved parts, on a grid of fixed cells."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import pairwise
 
-import numba
 import numpy as np
 
 from ..mesh import lagrange
-from ..mesh.grid import Axis, Grid
+from ..mesh.grid import Axis
+from ..mesh.homes import Held
+from ..mesh.monomials import moment_indices, monomials
+from ..mesh.phase import HeldTable
 from ..mesh.projection import spread
 from ..models.arguments import Array
 from ..models.dynamics import Langevin
@@ -17,6 +20,7 @@ from ..models.laws import open_mesh
 from ..simd import LANES
 from . import strang, sweeps
 from .forces import slopes
+from .passes import passes_on
 from .roughness import binomials, sweep_error
 
 CELLS_PER_THREAD = 6_000  # below this, waking another thread costs more than it saves
@@ -36,7 +40,7 @@ class Run:
 
 
 class KineticScheme:
-    """Advances centre values of μ(x, v) from `start`, on the cells of `grid`.
+    """Advances centre values of μ(x, v) from `start`, on its cells and wherever it is held.
 
     With `follow`, the box moves with the mean, which costs nothing because every step shifts the density anyway.
     A pass leaves in place cells that together hold about the mass `negligible`. With `kinked`, the force is
@@ -44,30 +48,23 @@ class KineticScheme:
     """
 
     def __init__(
-        self,
-        model: Langevin,
-        grid: Grid,
-        start: Array,
-        order: int,
-        follow: bool,
-        negligible: float,
-        kinked: bool = False,
+        self, model: Langevin, start: HeldTable, order: int, follow: bool, negligible: float, kinked: bool = False
     ) -> None:
+        grid, home, velocities = start.grid, start.home, start.velocities
         self.model, self.grid, self.start, self.order, self.kinked = model, grid, start, order, kinked
         self.least_share = LEAST_SHARE * negligible
-        self.d = d = len(grid.position)
+        self.d = d = start.dim
         self.middle, self.position = grid.bounds.mean(axis=1), open_mesh(grid.centres[:d])
         self.gradient = self._gradient(np.zeros(2 * d))
-        by_position, by_velocity = _monomials(grid.position), _monomials(grid.velocity)
-        positions, velocities = by_position.shape[1], by_velocity.shape[1]
-        threads = max(min(numba.get_num_threads(), grid.size // CELLS_PER_THREAD), 1)
+        by_position, by_velocity = monomials(grid.position), monomials(grid.velocity)
+        threads = max(min(home.threads, grid.size // home.size // CELLS_PER_THREAD), 1)
         tallied = by_velocity if follow or model.preconditioner.interacting else by_velocity[:0]
         self.layout = strang.Layout(
             plan_pass(grid.shape[:d], velocities, velocities, by_position[:0], order, threads, self.least_share),
-            plan_pass(grid.shape[d:], positions, 0, tallied, order, threads, self.least_share),
+            plan_pass(grid.shape[d:], len(start.held), 0, tallied, order, threads, self.least_share),
             by_position,
             by_velocity,
-            _moment_indices(d),
+            moment_indices(d),
             np.array(grid.shape),
             grid.widths,
             binomials(order + 1),
@@ -76,13 +73,11 @@ class KineticScheme:
             follow,
             model.preconditioner.is_covariance,
         )
-        self.offset, self.cov, self.masses = np.empty(2 * d), np.empty((2 * d, 2 * d)), np.empty(positions)
-        sums = start.reshape(positions, velocities) @ by_velocity.T
-        strang.take_moments(self.layout, sums, self.offset, self.cov, self.masses)
-        self.L = np.array(model.preconditioner((self.middle + self.offset)[:d], self.cov[:d, :d]), order="C")
+        self.offset, self.cov, self.masses = start.mean - self.middle, start.cov, start.sums[:, 0]
+        self.L = np.array(model.preconditioner(start.mean[:d], self.cov[:d, :d]), order="C")
 
     def run(
-        self, f: Array, span: float, steps: int, travel: Array | None, on_steps: Callable[[int], None], measure: bool
+        self, f: Held, span: float, steps: int, travel: Array | None, on_steps: Callable[[int], None], measure: bool
     ) -> Run:
         """Fill `f` with the density after `steps` steps. A box that follows ends up moved by `travel`, if given."""
         d, dt, layout, preconditioner = self.d, span / steps, self.layout, self.model.preconditioner
@@ -106,11 +101,12 @@ class KineticScheme:
             np.zeros(2 * d),
             np.zeros((measure * (steps + 1), 2 * d)),
         )
-        np.copyto(f, self.start)
+        f[:] = self.start.held
+        home, back_end = self.start.home, passes_on(self.start.holding(f))
         layout.drift.leaks[:] = layout.kick.leaks[:] = 0
 
         stages = 2 * steps + 1
-        per_call = 1 if preconditioner.function else 2 if layout.follow else 2 * (CELLS_PER_CALL // f.size + 1)
+        per_call = 1 if preconditioner.function else 2 if layout.follow else 2 * (CELLS_PER_CALL // self.grid.size + 1)
         for begin, end in pairwise([0, *range(1 if layout.follow else per_call, stages, per_call), stages]):
             if preconditioner.function and begin % 2 == 0:
                 length = dt if 0 < begin < stages - 1 else dt / 2
@@ -120,11 +116,11 @@ class KineticScheme:
                 flight.M[:] = M / length
             if layout.follow and begin % 2 == 1:
                 flight.gradient[:] = self._gradient(flight.centre - self.middle)
-            strang.advance(f.reshape(-1), layout, flight, begin, end)
+            back_end.advance(layout, flight, begin, end)
             on_steps(end // 2 - begin // 2)
 
         volume = self.grid.cell_volume
-        leaks = np.concatenate([layout.drift.leaks.sum(axis=0), layout.kick.leaks.sum(axis=0)])
+        leaks = home.total(np.concatenate([layout.drift.leaks.sum(axis=0), layout.kick.leaks.sum(axis=0)]))
         flight.reach[d:] += (1 - decay) * layout.shape[d:] / 2
         exposure = sweep_error(self.order + 1) * np.minimum(2 * flight.reach, 1)
         return Run(flight.centre - self.middle, leaks * volume, flight.roughness * volume, exposure)
@@ -147,27 +143,8 @@ def plan_pass(
     scratch = memory[-memory.ctypes.data // 8 % LANES :][: threads * size].reshape(threads, size)
     sums, leaks = np.zeros((blocks, len(terms))), np.zeros((-(-blocks // LANES), len(shape), 2))
     kept = max(int((_largest_shares(order + 1) > least_share).sum()) - 1, 0)
-    return sweeps.Pass(np.array(shape), stride, 1 / lagrange.denominators(order + 1), kept, terms, sums, leaks, scratch)
-
-
-def _monomials(axes: tuple[Axis, ...]) -> Array:
-    """1, the coordinates from the middle of the box, and their products in pairs, by cell."""
-    cells = np.indices([axis.cells for axis in axes]).reshape(len(axes), -1)
-    linear = [axis.width * (j - (axis.cells - 1) / 2) for axis, j in zip(axes, cells, strict=True)]
-    products = [a * b for i, a in enumerate(linear) for b in linear[i:]]
-    return np.array([np.ones(len(linear[0])), *linear, *products])
-
-
-@lru_cache
-def _moment_indices(d: int) -> sweeps.Indices:
-    """Where E[a b] stands, for a and b in (1, x, v), in the table of position by velocity monomials."""
-    terms = [(), *((i,) for i in range(d)), *((i, j) for i in range(d) for j in range(i, d))]
-    factors = [((), ()), *(((i,), ()) for i in range(d)), *(((), (i,)) for i in range(d))]
-
-    def index(x: tuple[int, ...], v: tuple[int, ...]) -> int:
-        return terms.index(tuple(sorted(x))) * len(terms) + terms.index(tuple(sorted(v)))
-
-    return np.array([[index(a[0] + b[0], a[1] + b[1]) for b in factors] for a in factors])
+    starts = stride * np.arange(math.prod(shape) if stride else 0)
+    return sweeps.Pass(np.array(shape), starts, 1 / lagrange.denominators(order + 1), kept, terms, sums, leaks, scratch)
 
 
 @lru_cache

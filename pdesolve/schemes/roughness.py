@@ -6,6 +6,7 @@ from functools import lru_cache
 import numpy as np
 from numba import njit
 
+from ..mesh.homes import Indices
 from ..models.arguments import Array
 
 SAMPLED_SHARE = 1 / 24  # of the lines along an axis: the cost of measuring against its noise
@@ -43,24 +44,42 @@ def _gaussian_roughness(degree: int) -> tuple[Array, Array]:
     return ratios, degree * np.log(np.sin(k / 2)) - (ratios * k) ** 2 / 2
 
 
+@njit(cache=True)
+def sampled_lines(shape: Indices, axis: int, phase: int) -> tuple[Indices, int, float]:
+    """The first cells of some lines along `axis`, the stride along them, and how many lines each one stands for."""
+    cells = stride = 1
+    for i, n in enumerate(shape):
+        cells, stride = cells * n, stride * n if i > axis else stride
+    lines = cells // shape[axis]
+    count = min(lines, max(SAMPLED_LEAST, int(min(lines * SAMPLED_SHARE, SAMPLED_ROOTS * math.sqrt(lines)))))
+    firsts = np.empty(count, np.int64)
+    for sample in range(count):  # one line from each stratum, at an offset that does not repeat
+        jitter = (0.6180339887 * sample + 0.7548776662 * phase) % 1.0
+        outer, inner = divmod(min(int((sample + jitter) * lines / count), lines - 1), stride)
+        firsts[sample] = outer * shape[axis] * stride + inner
+    return firsts, stride, lines / count
+
+
 @njit(cache=True, fastmath={"reassoc", "contract"})
-def sampled_differences(f: Array, shape: Array, weights: Array, phase: int, sums: Array) -> None:
-    """Per axis, add to the zeros of `sums` the 1-norm of the flat `f` convolved with `weights` along it."""
-    stride, half = len(f), len(weights) // 2
+def differences(f: Array, firsts: Indices, stride: int, n: int, weights: Array) -> float:
+    """The 1-norm of those lines of the flat `f`, each of `n` cells, convolved with `weights`."""
+    half, norm = len(weights) // 2, 0.0
+    line, difference = np.zeros(n + 2 * half), np.empty(n)
+    for first in firsts:
+        for j in range(n):
+            line[half + j], difference[j] = f[first + j * stride], 0.0
+        for k in range(len(weights)):
+            weight, shifted = weights[k], line[k:]
+            for j in range(n):
+                difference[j] += weight * shifted[j]
+        for j in range(n):
+            norm += abs(difference[j])
+    return norm
+
+
+@njit(cache=True)
+def sampled_differences(f: Array, shape: Indices, weights: Array, phase: int, sums: Array) -> None:
+    """Per axis, estimate the 1-norm of the flat `f` convolved with `weights` along it."""
     for axis, n in enumerate(shape):
-        stride //= n
-        lines = len(f) // n
-        count = min(lines, max(SAMPLED_LEAST, int(min(lines * SAMPLED_SHARE, SAMPLED_ROOTS * math.sqrt(lines)))))
-        line, difference = np.zeros(n + 2 * half), np.empty(n)
-        for sample in range(count):  # one line from each stratum, at an offset that does not repeat
-            jitter = (0.6180339887 * sample + 0.7548776662 * phase) % 1.0
-            outer, inner = divmod(min(int((sample + jitter) * lines / count), lines - 1), stride)
-            for j in range(n):
-                line[half + j], difference[j] = f[(outer * n + j) * stride + inner], 0.0
-            for k in range(len(weights)):
-                weight, shifted = weights[k], line[k:]
-                for j in range(n):
-                    difference[j] += weight * shifted[j]
-            for j in range(n):
-                sums[axis] += abs(difference[j])
-        sums[axis] *= lines / count
+        firsts, stride, scale = sampled_lines(shape, axis, phase)
+        sums[axis] = scale * differences(f, firsts, stride, n, weights)

@@ -10,10 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+from ..mesh.homes import Indices
+from ..mesh.monomials import take_moments
 from ..models.arguments import Array
 from ..models.preconditioners import covariance_drift
 from .roughness import sampled_differences
-from .sweeps import Indices, Pass, Relaxation, move_blocks, move_blocks_in_threads
+from .sweeps import Pass, Relaxation, move
 
 DRIFT_SUBSTEPS = 3  # of the ODE for M, whose error has odd powers of dt, which extrapolation neither sees nor cancels
 
@@ -27,7 +29,7 @@ class Layout(NamedTuple):
     kick: Pass
     position_terms: Array
     velocity_terms: Array
-    moment_indices: Indices  # where E[a b] stands, for a and b in (1, x, v), in a table of position by velocity terms
+    moment_indices: Indices
     shape: Indices
     widths: Array
     binomials: Array  # of the differences that measure roughness
@@ -57,23 +59,6 @@ class Flight(NamedTuple):
     L: Array
     reach: Array  # by axis, the largest shift in cells
     roughness: Array  # (steps + 1, axes), or empty if it is not measured
-
-
-@_compiled
-def take_moments(layout: Layout, sums: Array, offset: Array, cov: Array, masses: Array) -> None:
-    """Fill in the moments of (x, v) from `sums[position, q]`, the sums of each velocity block against the terms."""
-    terms, indices = layout.position_terms, layout.moment_indices
-    table = np.zeros(len(terms) * len(terms))
-    for p in range(len(sums)):
-        masses[p] = sums[p, 0]
-        for a in range(len(terms)):
-            for b in range(len(terms)):
-                table[a * len(terms) + b] += terms[a, p] * sums[p, b]
-    mass = table[0] if table[0] else 1.0
-    for i in range(len(offset)):
-        offset[i] = table[indices[0, i + 1]] / mass
-        for j in range(i + 1):
-            cov[i, j] = cov[j, i] = table[indices[i + 1, j + 1]] / mass - offset[i] * offset[j]
 
 
 @_compiled
@@ -125,18 +110,27 @@ def _recentre(layout: Layout, run: Flight, axis: int, moved: float, mean: float,
         run.reach[axis] = max(run.reach[axis], abs(shifts[cell]))
 
 
+@_compiled
+def stage_shifts(layout: Layout, run: Flight, stage: int) -> Array:
+    return _kick_shifts(layout, run, stage // 2) if stage % 2 else _drift_shifts(layout, run, stage // 2)
+
+
+@_compiled
+def note_sums(layout: Layout, run: Flight, sums: Array) -> None:
+    """Take the moments after a kick from `sums[position, q]`, the sums of each velocity block against the terms."""
+    take_moments(layout.position_terms, layout.moment_indices, sums, run.offset, run.cov)
+    for p in range(len(sums)):
+        run.masses[p] = sums[p, 0]
+
+
 @njit(cache=True, nogil=True, error_model="numpy")
 def advance(f: Array, layout: Layout, run: Flight, begin: int, end: int) -> None:
-    """Take the flat density `f` through the stages from `begin` up to `end`."""
+    """Take the flat density `f`, which this process holds whole, through the stages from `begin` up to `end`."""
     for stage in range(begin, end):
         step, is_kick = stage // 2, stage % 2 == 1
-        shifts = _kick_shifts(layout, run, step) if is_kick else _drift_shifts(layout, run, step)
         plan, matrix = (layout.kick, run.relaxation) if is_kick else (layout.drift, run.still)
-        if layout.threads == 1:
-            move_blocks(f, plan, matrix, shifts, layout.floor, layout.threads - 1, layout.threads)
-        else:
-            move_blocks_in_threads(f, plan, matrix, shifts, layout.floor, layout.threads)
+        move(f, plan, matrix, stage_shifts(layout, run, stage), layout.floor, layout.threads)
         if is_kick and len(plan.terms):
-            take_moments(layout, plan.sums, run.offset, run.cov, run.masses)
+            note_sums(layout, run, plan.sums)
         elif not is_kick and len(run.roughness):
             sampled_differences(f, layout.shape, layout.binomials, step, run.roughness[step])

@@ -10,12 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numba import njit, prange
 from numba.extending import register_jitable
-from numpy.typing import NDArray
 
+from ..mesh.homes import Indices
 from ..models.arguments import Array
 from ..simd import LANES, exceeds, load, splat, store, total, transpose
-
-Indices = NDArray[np.int64]
 
 ROWS = 4  # outputs summed at a time: as many as the registers hold
 PAD = ROWS + 2  # zeros at each end of a table of shares, which the sums run into
@@ -45,7 +43,7 @@ class Pass(NamedTuple):
     """What stays the same from step to step in the pass over the position blocks, or over the velocity blocks."""
 
     shape: Indices  # of a block
-    stride: int  # between a block's cells in the density, or 0 if they are adjacent
+    starts: Indices  # where the first block's cells stand if the blocks are adjacent; empty if the cells are
     nodes: Array  # see _flux_weights
     kept: int
     terms: Array  # (q, cells): summed against each block after it has moved
@@ -65,16 +63,16 @@ def scratch_size(shape: tuple[int, ...], taps: int) -> int:
 
 
 @_compiled
-def _copy_tile(f: Array, start: int, lanes: int, cells: int, stride: int, tile: Array, back: bool) -> None:
-    """Between f[start + cell·stride + lane] and the tile, or f[start + lane·cells + cell] if `stride` is 0."""
+def _copy_tile(f: Array, start: int, lanes: int, cells: int, starts: Indices, tile: Array, back: bool) -> None:
+    """Between the tile and f[start + starts[cell] + lane], or f[start + lane·cells + cell] with no `starts`."""
     done = 0
-    if lanes == LANES and stride:
+    if lanes == LANES and len(starts):
         done = cells
         for cell in range(cells):
             if back:
-                store(f, start + cell * stride, load(tile, cell * LANES))
+                store(f, start + starts[np.uint64(cell)], load(tile, cell * LANES))
             else:
-                store(tile, cell * LANES, load(f, start + cell * stride))
+                store(tile, cell * LANES, load(f, start + starts[np.uint64(cell)]))
     elif lanes == LANES:
         done = cells - cells % LANES
         for cell in range(0, done, LANES):
@@ -86,7 +84,7 @@ def _copy_tile(f: Array, start: int, lanes: int, cells: int, stride: int, tile: 
         if not back:
             store(tile, cell * LANES, splat(0.0))
         for lane in range(lanes):
-            at = start + (cell * stride + lane if stride else lane * cells + cell)
+            at = start + (starts[cell] + lane if len(starts) else lane * cells + cell)
             if back:
                 f[at] = tile[cell * LANES + lane]
             else:
@@ -273,14 +271,14 @@ def move_blocks(
 ) -> None:
     """Apply `matrix`, if any, to this thread's share of the blocks, then move them by `shifts[axis, block]`."""
     blocks = shifts.shape[1]
-    cells = len(f) // blocks
+    cells = len(f) // max(blocks, 1)
     tile, work = plan.scratch[thread, : cells * LANES], plan.scratch[thread, cells * LANES :]
     for index in range(len(plan.leaks)):
         if index // TILES_PER_TURN % threads != thread:
             continue
         block = index * LANES
-        lanes, start = min(LANES, blocks - block), block if plan.stride else block * cells
-        _copy_tile(f, start, lanes, cells, plan.stride, tile, False)
+        lanes, start = min(LANES, blocks - block), block if len(plan.starts) else block * cells
+        _copy_tile(f, start, lanes, cells, plan.starts, tile, False)
         held = 0
         while held < cells and not exceeds(load(tile, held * LANES), splat(floor)):
             held += 1
@@ -292,7 +290,7 @@ def move_blocks(
                 if len(matrix.weights):
                     _relax(tile, cells, n, stride, matrix, axis, floor, work, leaks)
                 _sweep(tile, cells, n, stride, shifts[axis, block : block + lanes], plan, floor, work, leaks)
-            _copy_tile(f, start, lanes, cells, plan.stride, tile, True)
+            _copy_tile(f, start, lanes, cells, plan.starts, tile, True)
         _tally(tile, cells, plan.terms, work, plan.sums[block : block + lanes])
 
 
@@ -300,6 +298,15 @@ def move_blocks(
 def move_blocks_in_threads(f: Array, plan: Pass, matrix: Relaxation, shifts: Array, floor: float, threads: int) -> None:
     for thread in prange(threads):
         move_blocks(f, plan, matrix, shifts, floor, np.int64(thread), threads)
+
+
+@register_jitable
+def move(f: Array, plan: Pass, matrix: Relaxation, shifts: Array, floor: float, threads: int) -> None:
+    """The same for all the blocks of the flat `f`."""
+    if threads == 1:
+        move_blocks(f, plan, matrix, shifts, floor, threads - 1, threads)
+    else:
+        move_blocks_in_threads(f, plan, matrix, shifts, floor, threads)
 
 
 @njit(cache=True)

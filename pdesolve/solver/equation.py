@@ -9,7 +9,7 @@ from ..results.solution import Frame, Solution
 from .outputs import Recorder
 from .settings import Settings
 
-Checkpoint = dict[str, Any]  # numbers and arrays of numbers, by name
+Checkpoint = dict[str, Any]  # numbers, and arrays or streams of numbers, by name
 
 
 @dataclass

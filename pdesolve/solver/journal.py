@@ -52,8 +52,8 @@ class StoredJournal(Journal):
         from ..results.storage.runs import StoredSolution
 
         super().__init__(equation, settings, request)
-        self.stored = StoredSolution.claim(as_path(path), super().solution())
-        self.checkpoints = Checkpoints(self.stored.folder)
+        self.stored = StoredSolution.claim(as_path(path), super().solution(), settings.home)
+        self.checkpoints = Checkpoints(self.stored.folder, settings.home)
 
     def resume(self, count: int) -> tuple[VerifiedRun | None, range]:
         missing = [index for index in range(count) if not self.has(index)]

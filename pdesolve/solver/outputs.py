@@ -1,12 +1,14 @@
 """From the solver's state to what is recorded at an output."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from itertools import product
+from typing import Any
 
 import numpy as np
 
-from ..mesh.memory import require
-from ..mesh.table import Table, slabs
+from ..mesh.homes import HOST, Home
+from ..mesh.table import Table
 from ..models.fields import Field
 from ..models.problem import Problem
 from ..results.snapshot import Snapshot
@@ -31,15 +33,30 @@ class Recorder:
 
     def density_frame(self, time: float, state: Table, outflow: float, error: float) -> Frame:
         """Ringing below zero is clipped and its mass taken from the rest, which cannot add to the L1 error."""
-        d, grid = self.problem.dim, state.grid
-        require(state.values.size, f"the output at t = {time:.4g}", "ask for fewer times, or keep='position'")
-        values = np.maximum(state.values, 0)
-        values *= min(max(state.mass, 0), 1) / (values.sum() * grid.cell_volume or 1.0)
-        values.flags.writeable = False
-        table = Table(grid, values)
+        d, grid, home = self.problem.dim, state.grid, state.home
+        home.require(grid.size, f"the output at t = {time:.4g}", "ask for fewer times, or keep='position'")
+        held = home.xp.maximum(state.held, 0)
+        held *= min(max(state.mass, 0), 1) / (_total(home, [held.sum()]) * grid.cell_volume or 1.0)
+        flat, table = held.reshape(-1), self._as_output(state.holding(held))
         energy = table.marginal(range(d)).average(lambda x: self.problem.model.potential(*x), refine=False)
         energy += (table.mean[d:] @ table.mean[d:] + np.trace(table.cov[d:, d:])) / 2
         mass = table.mass or 1.0
-        logarithms = sum(np.vdot(values[rows], np.log(values[rows] + 1e-300)) for rows in slabs(grid.shape))
+        logarithms = _total(home, (flat[cut] @ home.xp.log(flat[cut] + 1e-300) for cut in home.cuts(len(flat), 1)))
         entropy = np.log(mass) - logarithms * grid.cell_volume / mass
         return self.frame(Snapshot(time, self.problem.axes, table, error, self.problem), outflow, entropy, energy)
+
+    def _as_output(self, table: Table) -> Table:
+        """A density that is kept comes to the host. One that is spread stays so, and every rank gets its marginals."""
+        d, home = self.problem.dim, table.home
+        if self.keep == "density" and home.size > 1:
+            for axes in [range(d), range(d, 2 * d), *product(range(d), range(d, 2 * d))]:
+                table.marginal(axes)
+        elif self.keep == "density":
+            HOST.require(table.grid.size * (home is not HOST), "a density off the GPU", "give keep='position'")
+            table = Table(table.grid, table.values)
+            table.values.flags.writeable = False
+        return table
+
+
+def _total(home: Home, terms: Iterable[Any]) -> float:
+    return float(home.total(np.array([sum(map(float, terms))]))[0])

@@ -1,5 +1,7 @@
 """The grid that follows the solution: one for the next segment, and a better one after each failure."""
 
+import math
+
 import numpy as np
 from scipy.special import ndtri
 
@@ -11,6 +13,7 @@ from .forecast import OUTWARD, Forecast
 WIDTH_MARGIN = 0.96  # on the widest cell that would do
 SLACK = 1.12  # by which an axis may have too many cells before it is replaced
 MOST_COARSENING = 2.5
+FACE_PLACES = 64  # at least, within a cell, where a face may stand
 GROSS_PUSH, GROSS_REFINEMENT = 0.3, 0.65  # of the box, and of the cell
 FOLLOW_BEYOND = 0.15  # the travel of the mean in a segment, as a part of the box, at which the box goes along
 
@@ -62,7 +65,9 @@ def _axis(low: float, high: float, width: float, old: Axis | None) -> Axis:
         covers = old.low <= low + 0.25 * old.width and high - 0.25 * old.width <= old.high
         if covers and old.width <= width / WIDTH_MARGIN**0.5 and old.cells <= SLACK * (high - low) / width + 1:
             return old
-    return Axis.covering(low, high, width)
+    # Round-off differs with the back end, and must not show in the grid.
+    unit = 2.0 ** math.floor(math.log2(min(width, high - low) / FACE_PLACES))
+    return Axis.covering(math.floor(low / unit) * unit, math.ceil(high / unit) * unit, width)
 
 
 def pushes(grid: Grid, mean: Array, leaks: Array, allowed: float) -> Array:

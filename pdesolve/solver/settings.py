@@ -5,6 +5,7 @@ from typing import Any
 
 from ..errors import InfeasibleError
 from ..mesh.grid import Grid
+from ..mesh.homes import HOST, Home
 from ..models.arguments import as_positive
 from ..models.problem import Problem
 
@@ -20,6 +21,7 @@ class Settings:
     order: int
     patience: float
     has_tol: bool  # whether the user gave it
+    home: Home
 
     @property
     def is_automatic(self) -> bool:
@@ -42,7 +44,9 @@ def as_tolerance(tol: Any) -> float:
     return value
 
 
-def check_settings(problem: Problem, tol: Any, grid: Any, dt: Any, order: int, patience: Any) -> Settings:
+def check_settings(
+    problem: Problem, tol: Any, grid: Any, dt: Any, order: int, patience: Any, home: Home = HOST
+) -> Settings:
     return Settings(
         as_tolerance(tol),
         None if grid is None else _expanded(grid, problem),
@@ -50,6 +54,7 @@ def check_settings(problem: Problem, tol: Any, grid: Any, dt: Any, order: int, p
         order,
         as_positive(patience, "patience"),
         tol is not None,
+        home,
     )
 
 

@@ -12,11 +12,13 @@ from threadpoolctl import ThreadpoolController
 
 from ..errors import AccuracyError, AccuracyWarning
 from ..mesh.grid import Grid
+from ..mesh.homes import Home
 from ..models.dynamics import Dynamics
 from ..models.fields import Field, FieldLike
-from ..models.problem import Problem, pose
+from ..models.problem import Problem, check_model, pose
 from ..models.starts import Start
 from ..results.solution import Solution
+from .back_ends import choose_home
 from .equation import Equation
 from .journal import Journal, StoredJournal
 from .outputs import KEEP, Recorder
@@ -42,7 +44,7 @@ def solve(
     observables: Mapping[str, FieldLike] | None = None,
     path: str | PathLike[str] | None = None,
     device: str = "cpu",
-    comm: None = None,
+    comm: Any = None,
     progress: bool | None = None,
     patience: float = 1,
 ) -> Solution:
@@ -57,42 +59,83 @@ def solve(
     very fine filaments may take before it is given up.
 
     `path` is a folder that the outputs are streamed to, and not held in memory. The same call resumes a run that was
-    stopped, and returns one that is finished. `device` and `comm` take their defaults alone.
-    """
-    _check_back_end(device, comm)
-    problem = pose(model, start, times)
-    if problem.dim > MAX_DIM:
-        raise ValueError(f"the start has dimension {problem.dim}, and solve goes up to {MAX_DIM}: use simulate")
-    kind: type[Equation] = import_module(f"..{model.equation}.equation", __name__).Equation
-    settings = check_settings(problem, tol, grid, dt, kind.check_order(order), patience)
-    equation, recorder = kind(problem, settings), _recorder(problem, keep, observables)
-    request = {
-        "tol": settings.tol if settings.has_tol else None,
-        "grid": settings.grid,
-        "dt": settings.dt,
-        "order": None if order is None else settings.order,
-        "keep": keep,
-        "observables": recorder.observables,
-    }
-    journal = Journal(equation, settings, request) if path is None else StoredJournal(equation, settings, request, path)
+    stopped, and returns one that is finished.
 
+    The kinetic equation also runs on a GPU, with `device="cuda"`, or spread over the ranks of an MPI communicator
+    `comm`, all of which must make the same call.
+    """
+    check_model(model)
+    home = choose_home(model, device, comm)
+    with home.together("solve"):
+        problem = pose(model, start, times)
+        equation, settings, recorder = _prepare(problem, tol, grid, dt, order, patience, keep, observables, home)
+        request = {
+            "tol": settings.tol if settings.has_tol else None,
+            "grid": settings.grid,
+            "dt": settings.dt,
+            "order": None if order is None else settings.order,
+            "keep": keep,
+            "observables": recorder.observables,
+        }
+        home.agree(lambda: _fingerprint(problem, settings, recorder, path))
+        journal = (
+            Journal(equation, settings, request) if path is None else StoredJournal(equation, settings, request, path)
+        )
     # BLAS has only small products to do here, and its idle threads would spin against the kernel's.
     with (
         _thread_pools().limit(limits=1, user_api="blas"),
-        progress_bar(start.time, problem.times[-1], progress) as show,
+        progress_bar(start.time, problem.times[-1], progress if home.rank == 0 else False) as show,
     ):
         try:
-            _reach_outputs(problem, equation, settings, recorder, journal, show)
+            with home.together("march"):
+                _reach_outputs(problem, equation, settings, recorder, journal, show)
         except (AccuracyError, ValueError, KeyboardInterrupt) as stop:
             reached = journal.solution()
             vars(stop)["solution"] = reached if reached.frames else None
-            if not isinstance(stop, KeyboardInterrupt):
+            if not isinstance(stop, KeyboardInterrupt) and home.rank == 0:
                 journal.fail()
             raise
     solution = journal.solution()
     for complaint in solution.warnings:
         warnings.warn(complaint, AccuracyWarning, stacklevel=2)
     return solution
+
+
+def _fingerprint(problem: Problem, settings: Settings, recorder: Recorder, path: Any) -> str:
+    """What tells one call from another. It is rounded, as machines may differ in the last digits."""
+    model, d = problem.model, problem.dim
+    probes = problem.mean[:d, None] + np.random.default_rng(0).standard_normal((d, 8))
+    with np.errstate(all="ignore"):
+        numbers = [
+            model.friction,
+            model.temperature,
+            model.potential(*probes),
+            problem.mean,
+            problem.cov,
+            problem.times,
+        ]
+    numbers += [model.preconditioner(problem.mean[:d], problem.cov[:d, :d])]
+    words = (
+        settings.tol,
+        settings.grid,
+        settings.dt,
+        settings.order,
+        recorder.keep,
+        list(recorder.observables),
+        str(path),
+    )
+    return repr((words, [np.float32(np.round(number, 9)).tolist() for number in numbers]))
+
+
+def _prepare(
+    problem: Problem, tol: Any, grid: Any, dt: Any, order: Any, patience: Any, keep: Any, observables: Any, home: Home
+) -> tuple[Equation, Settings, Recorder]:
+    model = problem.model
+    if problem.dim > MAX_DIM:
+        raise ValueError(f"the start has dimension {problem.dim}, and solve goes up to {MAX_DIM}: use simulate")
+    kind: type[Equation] = import_module(f"..{model.equation}.equation", __name__).Equation
+    settings = check_settings(problem, tol, grid, dt, kind.check_order(order), patience, home)
+    return kind(problem, settings), settings, _recorder(problem, keep, observables)
 
 
 def _reach_outputs(
@@ -118,13 +161,6 @@ def _reach_outputs(
             journal.add(index, record(), list(equation.complaints(run and run.march)) if is_last else [])
         del record  # it would keep a march alive that the run has replaced
     journal.finish()
-
-
-def _check_back_end(device: Any, comm: Any) -> None:
-    if not isinstance(device, str) or device != "cpu":
-        raise ValueError(f"device is {device!r}, but pdesolve has no back end other than 'cpu': leave device out")
-    if comm is not None:
-        raise ValueError("comm was given, but pdesolve has no MPI back end: leave comm out, and run one process")
 
 
 def _recorder(problem: Problem, keep: Any, observables: Any) -> Recorder:

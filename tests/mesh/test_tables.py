@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pdesolve as ps
-from pdesolve.mesh.projection import deposit, transfer
+from pdesolve.mesh.projection import deposit
 from pdesolve.mesh.table import Table
 from pdesolve.models.laws import Normal
 
@@ -14,14 +14,15 @@ LAW = Normal(np.array([0.3, -0.5]), np.array([[1, 0.4], [0.4, 0.8]]))
 @given(st.integers(56, 150), st.integers(56, 150), st.floats(-1, 1))
 def test_transfer_keeps_a_resolved_density(old, new, offset):
     before, after = ps.Grid([(-9, 9, old)] * 2), ps.Grid([(-9 + offset, 9, new), (-9, 9 - offset, new)])
-    values, lost = transfer(LAW.on_mesh(before.centres), before.axes, after.axes)
-    assert np.abs(values - LAW.on_mesh(after.centres)).max() < 1e-6
-    assert Table(after, values).mass + lost == pytest.approx(1, abs=1e-12)
+    moved = Table(before, LAW.on_mesh(before.centres)).transferred(after)
+    assert np.abs(moved.values - LAW.on_mesh(after.centres)).max() < 1e-6
+    assert moved.mass == pytest.approx(1, abs=1e-12)
 
 
-def test_transfer_counts_what_falls_outside():
+def test_transfer_leaves_out_what_falls_outside():
     before, after = ps.Grid((-9, 9, 200)), ps.Grid((0.3, 9, 200))
-    assert transfer(LAW.marginal([0]).on_mesh(before.centres), before.axes, after.axes)[1] == pytest.approx(0.5, 1e-3)
+    moved = Table(before, LAW.marginal([0]).on_mesh(before.centres)).transferred(after)
+    assert moved.mass == pytest.approx(0.5, 1e-3)
 
 
 @given(st.floats(-1, 1), st.floats(0, 0.5))

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pdesolve as ps
+from pdesolve.mesh.phase import HeldTable
 from pdesolve.mesh.table import Table
 from pdesolve.models.laws import Normal
 from pdesolve.schemes.forces import slopes
@@ -13,9 +14,10 @@ from pdesolve.schemes.kinetic import KineticScheme
 
 
 def stepped(model, grid, values, span, order=19, steps=1):
-    result = np.empty_like(values)
-    run = KineticScheme(model, grid, values, order, False, 0).run(result, span, steps, None, lambda count: None, False)
-    return Table(grid, result), run.leaks.sum()
+    start = HeldTable.of(Table(grid, values))
+    result = np.empty_like(start.held)
+    run = KineticScheme(model, start, order, False, 0).run(result, span, steps, None, lambda count: None, False)
+    return Table(grid, result.reshape(grid.shape)), run.leaks.sum()
 
 
 @given(

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import re
 from collections.abc import Callable
@@ -130,8 +131,8 @@ class Folder:
     def write(self, file: Path, sheet: Sheet) -> None:
         write_netcdf(file, Sheet({"run": self.id, **sheet.attrs}, sheet.variables))
 
-    def read(self, file: Path, skip: tuple[str, ...] = ()) -> Sheet:
-        sheet = read_netcdf(file, skip)
+    def read(self, file: Path, skip: tuple[str, ...] = (), most: float = math.inf) -> Sheet:
+        sheet = read_netcdf(file, skip, most)
         if sheet.attrs.get("run") != self.id:
             raise damaged(file, "it belongs to another run")
         return sheet

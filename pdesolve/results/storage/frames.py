@@ -8,6 +8,9 @@ import numpy as np
 
 from ...mesh.cells import Cells
 from ...mesh.grid import Grid
+from ...mesh.homes import Home
+from ...mesh.phase import StreamedTable
+from ...mesh.streams import Stream
 from ...mesh.table import Table
 from ...models.laws import Normal
 from ...models.problem import Problem
@@ -22,7 +25,9 @@ from .rebuilding import rebuild_grid
 
 LARGE = ("density", "momentum")  # the variables that are left on the disk
 NUMBERS = ("entropy", "energy", "mass", "outflow", "error_estimate")
-LAWS = {Normal: "gaussian", Table: "table", Cells: "cells"}
+LAWS = {Normal: "gaussian", Cells: "cells", Table: "table"}
+MOST_READ = 2**24  # values; a larger density on phase space is read a slab at a time, unless it is asked for whole
+MOST_READ_BY_RANKS = 36  # which a covariance has
 HELD = 2  # frames whose densities stay in memory, so that two can be compared without reading them again
 
 
@@ -33,7 +38,7 @@ def frame_sheet(frame: Frame, problem: Problem) -> Sheet:
         "axes": " ".join(problem.axes),
         "grid": json.dumps(describe_grid(frame.grid)),
         "observables": json.dumps(frame.observables),
-        "law": "none" if snapshot is None else LAWS[type(snapshot.law)],
+        "law": "none" if snapshot is None else next(LAWS[kind] for kind in LAWS if isinstance(snapshot.law, kind)),
     }
     variables: dict[str, Any] = {
         "time": ((), np.float64(frame.time)),
@@ -44,7 +49,7 @@ def frame_sheet(frame: Frame, problem: Problem) -> Sheet:
     if snapshot is not None and attrs["law"] != "gaussian":
         attrs["density_axes"] = " ".join(snapshot.axes)
         variables |= {name: ((name,), line) for name, line in zip(snapshot.axes, snapshot.grid.centres, strict=True)}
-        variables["density"] = snapshot.axes, snapshot.values
+        variables["density"] = snapshot.axes, snapshot.table.stream()
     if isinstance(snapshot, FluidSnapshot):
         variables["momentum"] = ("component", *snapshot.axes), snapshot.momentum
     if isinstance(snapshot, GaussianFlow):
@@ -55,8 +60,8 @@ def frame_sheet(frame: Frame, problem: Problem) -> Sheet:
 class Shelf:
     """Makes frames that leave their snapshots in `folder`, and holds the few that were used last."""
 
-    def __init__(self, folder: Folder, problem: Problem) -> None:
-        self.folder, self.problem = folder, problem
+    def __init__(self, folder: Folder, problem: Problem, home: Home) -> None:
+        self.folder, self.problem, self.most = folder, problem, MOST_READ_BY_RANKS if home.size > 1 else MOST_READ
         self.held: dict[int, Snapshot] = {}
 
     def frame(self, index: int, sheet: Sheet) -> Frame:
@@ -74,14 +79,19 @@ class Shelf:
     def snapshot(self, index: int) -> Snapshot:
         found = self.held.get(index)
         self.held = dict([item for item in self.held.items() if item[0] != index][1 - HELD :])
-        self.held[index] = found = found or _snapshot(self.folder.read(self.folder.frame(index)), self.problem)
+        found = found or _snapshot(self.folder.read(self.folder.frame(index), most=self.most), self.problem)
+        self.held[index] = found
         return found
 
 
 def _snapshot(sheet: Sheet, problem: Problem) -> Snapshot:
     time, attrs = float(sheet("time")), sheet.attrs
-    for _, array in sheet.variables.values():
-        array.flags.writeable = False
+    for name, (dims, array) in sheet.variables.items():
+        if isinstance(array, Stream) and "v1" in attrs.get("density_axes", ""):
+            grid = rebuild_grid(json.loads(attrs["grid"])) or Grid()
+            return Snapshot(time, problem.axes, StreamedTable(grid, array), attrs["error_estimate"], problem)
+        sheet.variables[name] = dims, array.whole() if isinstance(array, Stream) else array
+        sheet(name).flags.writeable = False
     if attrs["law"] == "gaussian":
         law = Normal(sheet("mean").copy(), sheet("cov").copy())
         if "slope" in sheet.variables:

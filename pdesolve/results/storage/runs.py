@@ -1,6 +1,7 @@
 """A folder of frames: of a solution, or of particles."""
 
 import json
+import math
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
@@ -9,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ...errors import StorageError
+from ...mesh.homes import HOST, Home
+from ...mesh.streams import streams_among
 from ...models.problem import Problem
 from ..fluid import FluidSolution
 from ..solution import Frame, Solution
@@ -53,8 +56,8 @@ def write_frame(folder: Folder, index: int, sheet: Sheet) -> None:
     folder.write(folder.frame(index), Sheet({"problem": json.dumps(problem), **sheet.attrs}, sheet.variables))
 
 
-def read_frame(folder: Folder, index: int, skip: tuple[str, ...] = ()) -> Sheet:
-    sheet, times = folder.read(folder.frame(index), skip), folder.header["problem"]["times"]
+def read_frame(folder: Folder, index: int, skip: tuple[str, ...] = (), most: float = math.inf) -> Sheet:
+    sheet, times = folder.read(folder.frame(index), skip, most), folder.header["problem"]["times"]
     if index >= len(times) or sheet("time") != times[index]:
         raise StorageError(f"{folder.frame(index)} holds t = {sheet('time'):g}, so it was renamed: name it as it was")
     return sheet
@@ -83,23 +86,30 @@ def rebuild(folder: Folder) -> tuple[Problem, dict[str, Any]]:
 
 
 class StoredSolution:
-    """The frames of a solution in a folder. `frames` holds those that were read or written, by their index."""
+    """The frames of a solution in a folder. `frames` holds those that were read or written, by their index.
 
-    def __init__(self, folder: Folder, problem: Problem, request: Mapping[str, Any]) -> None:
-        self.folder, self.problem, self.request, self.shelf = folder, problem, request, Shelf(folder, problem)
+    Of the processes of `home`, the first writes and all of them read.
+    """
+
+    def __init__(self, folder: Folder, problem: Problem, request: Mapping[str, Any], home: Home = HOST) -> None:
+        self.folder, self.problem, self.request, self.home = folder, problem, request, home
+        self.shelf = Shelf(folder, problem, home)
         self.frames: dict[int, Frame] = {}
         self.work, self.method, self.warnings = 0, folder.header["method"], list[str]()
 
     @classmethod
-    def claim(cls, path: Path, solution: Solution) -> "StoredSolution":
-        folder = claim_run(path, "solution", solution.problem, solution.request, partial(_remarks, solution))
-        stored = cls(folder, solution.problem, solution.request)
-        stored.read(verify=True)
+    def claim(cls, path: Path, solution: Solution, home: Home = HOST) -> "StoredSolution":
+        remarks = partial(_remarks, solution)
+        home.by_first(lambda: claim_run(path, "solution", solution.problem, solution.request, remarks))
+        if home.rank and not (path / HEADER).exists():
+            raise StorageError(f"{path} is not seen by every rank: give a folder on a disk that all of them share")
+        stored = cls(Folder(path), solution.problem, solution.request, home)
+        stored.read(verify=home.rank == 0)
         return stored
 
     def read(self, verify: bool) -> None:
         for index in sorted(self.folder.indices()):
-            self._note(index, read_frame(self.folder, index, () if verify else LARGE))
+            self._note(index, read_frame(self.folder, index, () if verify else LARGE, self.shelf.most))
 
     def add(self, index: int, frame: Frame, work: int, whole: Solution | None) -> None:
         """The last frame comes with the `whole` solution, and holds what is known only then."""
@@ -107,7 +117,8 @@ class StoredSolution:
         sheet.attrs["work"] = work
         if whole is not None:
             sheet.attrs.update(method=whole.method, warnings=json.dumps(whole.warnings))
-        write_frame(self.folder, index, sheet)
+        feeds = streams_among(array for _, array in sheet.variables.values())
+        self.home.by_first(lambda: write_frame(self.folder, index, sheet), feeds)
         self._note(index, sheet)
 
     def _note(self, index: int, sheet: Sheet) -> None:

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from ...errors import StorageError
+from ...mesh.phase import SPREAD, HeldTable
 from ..particles import Particles
+from ..snapshot import Snapshot
 from ..solution import Solution
 from ..studies import Study
 from .describing import digest
@@ -34,6 +36,8 @@ def load(path: str | PathLike[str], *, verify: bool = True) -> Any:
 
 
 def save_solution(solution: Solution, path: Any) -> None:
+    if any(isinstance(frame.kept, Snapshot) and isinstance(frame.kept.law, HeldTable) for frame in solution.frames):
+        raise ValueError(SPREAD)
     stored = StoredSolution.claim(as_path(path), solution)
     for index, frame in enumerate(solution.frames):
         if index not in stored.frames:

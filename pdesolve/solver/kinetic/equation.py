@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...mesh.table import Table, l1_difference
+from ...mesh.table import Table
 from ...models.arguments import Array, as_count
 from ...models.problem import Problem
 from ..densities import DensityEquation
@@ -43,7 +43,7 @@ class Equation(DensityEquation):
     def error(self, march: March, check: March) -> float:
         assert march.table is not None and check.table is not None
         ratio = KINKED_RATIO if march.kinked.any() else SMOOTH_RATIO
-        return l1_difference(march.table, check.table, check.table.mass) / ratio + abs(march.outflow)
+        return march.table.distance(check.table) / ratio + abs(march.outflow)
 
     def start_table(self) -> tuple[Table, float]:
         return tabulate_start(self.problem, self.settings)

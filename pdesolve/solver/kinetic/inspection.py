@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import InfeasibleError
+from ...mesh.phase import HeldTable
 from ...mesh.table import Table
 from ...models.arguments import Array
 from ...models.laws import tensor_rule
@@ -33,7 +34,7 @@ class Findings(NamedTuple):
     longest_step: float  # that the force allows
 
 
-def inspect(segment: Segment, start: Table, budget: float) -> Findings:
+def inspect(segment: Segment, start: HeldTable, budget: float) -> Findings:
     grid, model, d = segment.grid, segment.scheme.model, segment.scheme.d
     roughness, shape = segment.scout.roughness, grid.shape[:d]
     if not np.isfinite(roughness).all():
@@ -41,7 +42,7 @@ def inspect(segment: Segment, start: Table, budget: float) -> Findings:
     probe = grid.moved(OFF_GRID * grid.widths)
     found, lines = slopes(model.potential, probe.position), probe.centres[:d]
     points = tensor_rule(lines, lines)[0]
-    masses = np.abs(segment.values.reshape(len(points), -1).sum(axis=1)) * grid.cell_volume
+    masses = np.abs(segment.table.sums[:, 0]) * grid.cell_volume
     noise = max(budget, 30 * roughness[-1].sum())
     if masses @ found.undefined > noise:
         raise InfeasibleError(model.potential.not_finite(points[np.argmax(masses * found.undefined)]))
@@ -49,7 +50,7 @@ def inspect(segment: Segment, start: Table, budget: float) -> Findings:
     # Missing an energy ΔU changes the density by the factor ΔU over the velocities' variance.
     variance = max(np.diag(start.cov)[d:].min(), model.relaxation(segment.span)[2] ** 2)
     kinks = found.kinked & (found.kinked.mean(axis=1, keepdims=True) < MOST_KINKED)
-    before = np.abs(start.values.reshape(len(points), -1).sum(axis=1)) * grid.cell_volume
+    before = np.abs(start.sums[:, 0]) * grid.cell_volume
     unseen = np.abs(interpolated_slopes(model.potential, probe.position, OFF_GRID) - found.gradient)
     missed = np.append(ALIASING * grid.widths[:d] * (unseen @ np.maximum(before, masses)) / variance, np.zeros(d))
 
@@ -60,15 +61,16 @@ def inspect(segment: Segment, start: Table, budget: float) -> Findings:
     longest_step = STIFF_PHASE / (math.sqrt(stiffness[order[np.argmax(masses[order].cumsum() > budget)]]) or 1e-300)
 
     kinked, kink_error = np.zeros(2 * d, bool), np.zeros(2 * d)
-    for values in (start.values, segment.values) if kinks.any() else ():
+    for table in (start, segment.table) if kinks.any() else ():
         for i, cells in enumerate(kinks):
-            blocks, h = values.reshape(len(points), -1)[cells] * grid.cell_volume, grid.widths[i]
-            held = np.abs(blocks.sum(axis=1))
+            held, h = np.abs(table.sums[cells, 0]) * grid.cell_volume, grid.widths[i]
             energies = np.maximum(KINK_ERROR * 2 * h * bends[i, cells], 2 * found.defect[i, cells])
             kink_error[i] = max(kink_error[i], held @ energies / variance)
             if held.sum() > budget:
                 velocities = tensor_rule(grid.centres[d:], grid.centres[d:])[0] @ L[i]
-                speed = math.sqrt(abs(blocks.sum(axis=0) @ velocities**2) / held.sum())
+                speed = math.sqrt(
+                    abs(table.over_positions(1.0 * cells) @ velocities**2) * grid.cell_volume / held.sum()
+                )
                 kinked[i], longest_step = True, min(longest_step, KINK_CELLS_PER_STEP * h / speed)
 
     force, misfit = fit_force(points, masses + 1e-6 * masses.max() + 1e-300, found.gradient.T)

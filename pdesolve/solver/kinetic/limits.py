@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from ...errors import AccuracyError, InfeasibleError
-from ...mesh import memory
 from ...mesh.grid import Grid
 from ...models.axes import phase_axes
 from ...models.problem import Problem
@@ -46,9 +45,9 @@ class Limits:
         problem, settings = self.problem, self.settings
         self.first_grid = self.first_grid or grid
         needed = COPIES * grid.size - held
-        if not memory.fits(needed):
+        if shortage := settings.home.shortage(needed):
             what = f"at t = {now:.4g} a grid of {grid.shape_text} cells"
-            raise InfeasibleError(f"{what} {memory.shortage(needed)}: {self._to_fit(grid, held)}")
+            raise InfeasibleError(f"{what} {shortage}: {self._to_fit(grid, held)}")
         if settings.grid is not None and settings.dt is not None:
             return
         left, dt = problem.times[-1] - now, span / steps
@@ -57,7 +56,7 @@ class Limits:
         self.is_strained = fine or (settings.dt is None and dt < STRAINED_STEP * left)
         # Hardship that has lasted for some time is expected to last for a part of that again.
         ahead = max(span, min(left, (now - problem.start.time) / 4)) / dt * 6 * (grid.size + STEP_OVERHEAD)
-        most = STRAINED_WORK * settings.patience * (KINKED_WORK if kinked else 1)
+        most = STRAINED_WORK * settings.patience * settings.home.power * (KINKED_WORK if kinked else 1)
         if (self.is_strained and self.effort.strained + ahead > most) or now + span == now:
             raise AccuracyError(self._diagnosis(grid, now, dt, fine, kinked))
 
@@ -74,7 +73,7 @@ class Limits:
 
         for looser in 10 ** np.arange(math.floor(math.log10(tol)) + 1.0, 0):
             size = grid.size * (cells_per_axis(looser) / cells_per_axis(tol)) ** len(grid.shape)
-            if memory.fits(2 * COPIES * size - held):
+            if not self.settings.home.shortage(2 * COPIES * size - held):
                 return f"tol={looser:g} would fit"
         return "no tolerance would fit; take a smoother start or fewer dimensions, or use simulate"
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from ...errors import AccuracyError
 from ...mesh.grid import Grid
-from ...mesh.projection import transfer
-from ...mesh.table import Table
+from ...mesh.phase import HeldTable
 from ...models.arguments import Array
 from ...models.problem import Problem
 from ...schemes.extrapolation import Segment
 from ...schemes.kinetic import KineticScheme
-from ...schemes.roughness import cells_per_deviation, roughness, sweep_error
+from ...schemes.passes import passes_on
+from ...schemes.roughness import cells_per_deviation, sweep_error
 from ..budget import AIM, OPENING_BUDGET, Budget, Errors, segment_share
 from ..equation import Checkpoint
 from ..forecast import Forecast
@@ -53,7 +53,7 @@ class March:
         self.problem, self.settings, self.tol, self.limits = problem, settings, tol, limits
         self.model, self.time, self.axes = problem.model, problem.start.time, 2 * problem.dim
         self.interacting = self.model.preconditioner.interacting
-        self.table: Table | None = None
+        self.table: HeldTable | None = None
         self.outflow, self.segments = 0.0, 0
         self.errors = Errors(0.0, np.zeros(self.axes), np.zeros((self.axes, 2)))
         self.amplified = 0.0  # an error in an ensemble's moments changes L, and grows with all the motion after it
@@ -100,20 +100,21 @@ class March:
         saved |= {f"errors_{name}": value for name, value in self.errors._asdict().items()}
         saved |= {f"forecast_{name}": value for name, value in vars(self.forecast).items() if value is not None}
         if self.table is not None:
-            saved |= {"bounds": self.table.grid.bounds, "values": self.table.values}
+            saved |= {"bounds": self.table.grid.bounds, "values": self.table.stream()}
         return saved
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         def group(prefix: str) -> dict[str, Any]:
             return {name.removeprefix(prefix): value for name, value in saved.items() if name.startswith(prefix)}
 
-        saved = {
-            name: np.asarray(value) if np.ndim(value) else np.asarray(value).item() for name, value in saved.items()
-        }
+        values = saved.get("values")
+        saved = {name: np.asarray(value) for name, value in saved.items() if name != "values"}
+        saved = {name: value if value.ndim else value.item() for name, value in saved.items()}
         vars(self).update({name: saved[name] for name in PLAIN_STATE})
         self.errors, self.forecast = Errors(**group("errors_")), Forecast(**group("forecast_"))
-        if "values" in saved:
-            self.table = Table(Grid.around(saved["bounds"], saved["values"].shape, self.problem.dim), saved["values"])
+        if values is not None:
+            grid = Grid.around(saved["bounds"], values.shape, self.problem.dim)
+            self.table = HeldTable.filled(grid, values, self.settings.home)
 
     def _attempt(self, until: float, planner: Planner, on_time: Callable[[float], None]) -> bool:
         """Try one segment, and say whether it was taken."""
@@ -183,7 +184,7 @@ class March:
         resolution = self._resolution(aim / (4 * self.exposure if opening else self._weights(span, steps, aim)))
         grid, follow = (fixed, False) if fixed else planner.propose(span, resolution)
         self.limits.admit(
-            grid, self.time, span, steps, self.table.values.size if self.table else 0, bool(self.kinked.any())
+            grid, self.time, span, steps, self.table.grid.size if self.table else 0, bool(self.kinked.any())
         )
         start, lost = self._start_on(grid)
         segment = self._scout(start, span, steps, follow, budget, on_time)
@@ -260,33 +261,33 @@ class March:
             planner.widest = np.minimum(planner.widest, 0.9 * self.widest)
         return False
 
-    def _start_on(self, grid: Grid) -> tuple[Table, float]:
+    def _start_on(self, grid: Grid) -> tuple[HeldTable, float]:
         """The current density on `grid`, and the mass that is outside it."""
         if self.table is None:
-            start = Table(grid, place(self.problem, grid, project=self._is_opening or bool(self.settings.grid)))
+            start = place(self.problem, grid, self.settings.home, project=self._is_opening or bool(self.settings.grid))
             if start.mass < 0.01 and self.settings.grid:
                 raise ValueError(f"the start, with mean {self.problem.mean}, lies outside {grid}: move the grid")
             return start, 1 - start.mass
         if self.table.grid == grid:
             return self.table, 0.0
-        values, lost = transfer(self.table.values, self.table.grid.axes, grid.axes)
-        return Table(grid, values), lost
+        moved = self.table.transferred(grid)
+        return moved, self.table.mass - moved.mass
 
     def _scout(
-        self, start: Table, span: float, steps: int, follow: bool, budget: Budget, on_time: Callable[[float], None]
+        self, start: HeldTable, span: float, steps: int, follow: bool, budget: Budget, on_time: Callable[[float], None]
     ) -> Segment:
         grid, order = start.grid, self.settings.order
         negligible = min(NEGLIGIBLE * budget.total, 2 * budget.leaks) * (0.01 if self._is_opening else 1)
         if self.settings.grid:  # stay below the grid's own error, which a convergence study is there to measure
-            negligible = min(negligible, roughness(start.values, grid.cell_volume, order + 1).max())
+            negligible = min(negligible, passes_on(start).roughness(order + 1).max())
         done = 0
 
         def on_steps(count: int) -> None:
             nonlocal done
-            self.limits.count_steps(count, start.values.size)
+            self.limits.count_steps(count, grid.size)
             on_time(self.time + span * (done := done + count) / (6 * steps))
 
-        scheme = KineticScheme(self.model, grid, start.values, order, follow, negligible, bool(self.kinked.any()))
+        scheme = KineticScheme(self.model, start, order, follow, negligible, bool(self.kinked.any()))
         return Segment(scheme, span, steps, on_steps)
 
     def _adapt_step(self, used: float, excess: float, longest: float) -> None:

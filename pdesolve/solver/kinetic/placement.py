@@ -1,15 +1,19 @@
 """The start on a grid: sampled where the grid resolves it, and otherwise projected so as to keep its moments."""
 
+import math
+import operator
 from functools import reduce
 
 import numpy as np
 
 from ...mesh.grid import Grid, covering_axes
-from ...mesh.memory import require
-from ...mesh.projection import deposit, transfer
-from ...mesh.table import Table, l1_difference, slabs
+from ...mesh.homes import Held, Home
+from ...mesh.phase import HeldTable
+from ...mesh.projection import deposit
+from ...mesh.streams import Stream, slabs
+from ...mesh.table import Table
 from ...models.arguments import Array, is_singular
-from ...models.laws import Normal, open_mesh
+from ...models.laws import Normal, tensor_rule
 from ...models.problem import Problem
 from ...models.starts import Part
 from ...schemes.roughness import cells_per_deviation
@@ -24,22 +28,22 @@ SAMPLED_ABOVE = 1.0  # cells per deviation at which point values keep the moment
 STRETCH = 1.55
 
 
-def place(problem: Problem, grid: Grid, project: bool = True) -> Array:
+def place(problem: Problem, grid: Grid, home: Home, project: bool = True) -> HeldTable:
     """The start's centre values, which ring below zero where they are projected."""
 
-    def weighted(part: Part) -> Array:
+    def weighted(part: Part) -> Held:
         resolved = not project or (outline(part, 1e-6).detail >= SAMPLED_ABOVE * grid.widths).all()
-        values = _sampled(part, grid) if resolved else _projected(part, grid)
-        values *= part.weight / (part.law.mass if isinstance(part.law, Table) else 1.0)
-        return np.ascontiguousarray(values)
+        held = _sampled(part, grid, home) if resolved else _projected(part, grid, home)
+        held *= part.weight / (part.law.mass if isinstance(part.law, Table) else 1.0)
+        return held
 
-    return reduce(lambda total, values: np.add(total, values, out=total), map(weighted, problem.parts))
+    return HeldTable(grid, reduce(operator.iadd, map(weighted, problem.parts)), home)
 
 
-def tabulate_start(problem: Problem, settings: Settings) -> tuple[Table, float]:
+def tabulate_start(problem: Problem, settings: Settings) -> tuple[HeldTable, float]:
     """The start as an output, and its L1 error. Jumps at the ends of its support fall on the faces of the box."""
     if settings.grid:
-        return Table(settings.grid, place(problem, settings.grid)), 0.0
+        return place(problem, settings.grid, settings.home), 0.0
     d, tol = problem.dim, settings.tol
     bounds, detail = outline_start(problem, 1e-3 * tol)
     jumps = detail == 0
@@ -50,52 +54,68 @@ def tabulate_start(problem: Problem, settings: Settings) -> tuple[Table, float]:
     while True:
         axes = covering_axes(bounds, widths)
         grid = Grid(axes[:d], axes[d:])
-        require(3 * grid.size, "the start as an output", "leave its time out of times, or loosen tol")
-        table = Table(grid, place(problem, grid, project=False))
+        settings.home.require(3 * grid.size, "the start as an output", "leave its time out of times, or loosen tol")
+        table = place(problem, grid, settings.home, project=False)
         if previous is not None:
-            error = l1_difference(table, previous, previous.mass)
+            error = table.distance(previous)
         else:  # the cells were chosen for a Gaussian, and any other law needs a second table to check them
             error = max(abs(1 - table.mass), 1e-2 * tol) if is_gaussian else np.inf
         if error <= tol:
-            table.values /= table.mass
-            return Table(grid, table.values), error
+            table.held[:] /= table.mass
+            return table.holding(table.held), error
         previous, widths = table, widths / np.where(jumps, 1.9, 1.1 if jumps.any() else np.repeat([1.5, 1.1], d))
 
 
-def _sampled(part: Part, grid: Grid) -> Array:
-    d, lines = part.dim, grid.centres
+def _sampled(part: Part, grid: Grid, home: Home) -> Held:
+    d, law, lines = part.dim, part.law, grid.centres
+    if part.velocity is None and isinstance(law, Table):
+        return _own(HeldTable.of(law, home).interpolated(grid), law)
     if part.velocity is None:
-        return part.law.on_mesh(lines)
-    position = part.law.on_mesh(lines[:d])
+        stream = Stream(grid.shape, lambda: (law.on_mesh([lines[0][cut], *lines[1:]]) for cut in slabs(grid.shape)))
+        return HeldTable.filled(grid, stream, home).held
+    position = law.on_mesh(lines[:d])
     if (constant := part.velocity.constant(d)) is not None:
-        return np.multiply.outer(position, Normal(constant, part.velocity_cov).on_mesh(lines[d:]))
-    values, scatter = np.empty(grid.shape), Normal(np.zeros(d), part.velocity_cov)
-    for rows in slabs(grid.shape):
-        mesh = open_mesh([lines[0][rows], *lines[1:]])
-        offsets = [v - np.nan_to_num(u) for v, u in zip(mesh[d:], part.velocity(*mesh[:d]), strict=True)]
-        values[rows] = np.exp(scatter.log_density(offsets)) * position[rows][(...,) + (None,) * d]
-    return values
+        return _product(position, Normal(constant, part.velocity_cov).on_mesh(lines[d:]), home)
+    x, v = (tensor_rule(group, group)[0].T for group in (lines[:d], lines[d:]))
+    rows, scatter = home.rows(position.size), Normal(np.zeros(d), part.velocity_cov)
+    held, u = home.xp.empty((len(rows), v.shape[1])), np.nan_to_num(part.velocity(*x))
+    for cut in home.cuts(*held.shape):
+        density = np.exp(scatter.log_density(list(v[:, None] - u[:, rows[cut], None])))
+        held[cut] = home.put(density * position.ravel()[rows[cut], None])
+    return held
 
 
-def _projected(part: Part, grid: Grid) -> Array:
+def _product(position: Array, velocity: Array, home: Home) -> Held:
+    return home.put(position.ravel()[home.rows(position.size), None]) * home.put(velocity.ravel())
+
+
+def _own(table: HeldTable, law: Table) -> Held:
+    """Values that may be changed without changing `law`, which they came from."""
+    return table.held.copy() if table.grid == law.grid else table.held
+
+
+def _projected(part: Part, grid: Grid, home: Home) -> Held:
     d, law, widths, shape = part.dim, part.law, grid.widths, outline(part, 1e-6)
     unresolved = (shape.detail < SAMPLED_ABOVE * widths) & (np.arange(2 * d) < d)
     smallest, none = np.where(unresolved, STRETCH * widths, 0), np.zeros(d)
+    places = home.places(math.prod(grid.shape[:d]))
     if part.velocity is None:
         if isinstance(law, Table):
-            return transfer(law.values, law.grid.axes, grid.axes, smallest)[0]
-        return deposit(grid.axes, *law.atoms(widths), 0 * widths, smallest)
+            return _own(HeldTable.of(law, home).transferred(grid, smallest), law)
+        return home.put(deposit(grid.axes, *law.atoms(widths), 0 * widths, smallest, places))
     scatter, shares, blur = _blurred_atoms(part.velocity_cov, widths[d:])
     if (constant := part.velocity.constant(d)) is not None:
         position = deposit(grid.position, *law.atoms(widths[:d]), none, smallest[:d])
-        return np.multiply.outer(position, deposit(grid.velocity, constant + scatter, shares, blur, none))
+        return _product(position, deposit(grid.velocity, constant + scatter, shares, blur, none), home)
     # Atoms must lie within a cell of each other in velocity too. On a line there can be enough of them for a jump.
     cells_crossed = (4 * shape.reach[d:] / np.maximum(widths[d:], blur)).max()
     spacing = 1 / (1 / widths[:d] + cells_crossed / (np.diff(law.support(1e-6))[:, 0] + widths[:d]))
     points, masses = law.atoms(spacing / (256 if d == 1 else 1))
     velocities = (part.bulk_velocity(points)[:, None] + scatter).reshape(-1, d)
     states = np.hstack([np.repeat(points, len(scatter), axis=0), velocities])
-    return deposit(grid.axes, states, np.outer(masses, shares).ravel(), np.append(none, blur), smallest)
+    return home.put(
+        deposit(grid.axes, states, np.outer(masses, shares).ravel(), np.append(none, blur), smallest, places)
+    )
 
 
 def _blurred_atoms(cov: Array, widths: Array) -> tuple[Array, Array, Array]:

@@ -12,7 +12,6 @@ import numpy as np
 
 from ...errors import AccuracyError, InfeasibleError
 from ...mesh.grid import Grid
-from ...mesh.projection import transfer
 from ...mesh.table import Table
 from ...models.arguments import Array
 from ...models.problem import Problem
@@ -223,9 +222,9 @@ class March:
     def _move_to(self, grid: Grid) -> None:
         assert self.table is not None
         self.limits.admit(grid, self.time)
-        values, cut = transfer(self.table.values, self.table.grid.axes, grid.axes)
-        self.table = Table(grid, values / (values.sum() * grid.cell_volume))
-        self.errors.leaks = self.errors.leaks + abs(cut) / self.dim
+        moved = self.table.transferred(grid)
+        self.errors.leaks = self.errors.leaks + abs(self.table.mass - moved.mass) / self.dim
+        self.table = Table(grid, moved.values / moved.mass)
 
     def _settle(self, stepper: Stepper, values: Array, until: float) -> bool:
         """Go straight to `until` if the density is at equilibrium, which it never leaves again, whatever L does.

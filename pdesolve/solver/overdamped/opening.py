@@ -14,7 +14,7 @@ import numpy as np
 from ...errors import AccuracyError
 from ...mesh.grid import Grid
 from ...mesh.memory import require
-from ...mesh.projection import WINDOW, along, deposit, spread, transfer
+from ...mesh.projection import WINDOW, along, deposit, spread
 from ...mesh.table import Table, l1_difference
 from ...models.arguments import Array
 from ...models.laws import Box, Law, Normal, conditional_deviations
@@ -116,7 +116,7 @@ def place(problem: Problem, grid: Grid, is_resolved: bool = False) -> Array:
         if is_resolved or (law.detail >= SAMPLED_ABOVE * grid.widths).all():
             values += share * law.on_mesh(grid.centres)
         elif isinstance(law, Table) and law.detail.all():
-            values += share * transfer(law.values, law.grid.axes, grid.axes)[0]
+            values += share * law.transferred(grid).values
         elif not isinstance(law, Normal):
             values += weight * _projected(law, grid)
         elif np.count_nonzero(law.cov) == np.count_nonzero(law.deviation):  # independent axes

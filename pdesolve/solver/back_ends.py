@@ -1,0 +1,56 @@
+"""From the arguments `device` and `comm` to where the density will live. Their libraries are imported only here."""
+
+import sys
+from typing import Any
+
+from ..errors import BackEndError
+from ..mesh.device import Device, SimulatedDevice
+from ..mesh.homes import HOST, Home
+from ..models.dynamics import Dynamics
+
+INSTALL_CUDA = 'pip install "numba-cuda[cu13]" cupy-cuda13x (or cu12 and cuda12x, for a CUDA 12 driver)'
+INSTALL_MPI = "pip install mpi4py mpich (leave out mpich on a cluster that has its own MPI)"
+
+
+def choose_home(model: Dynamics, device: Any, comm: Any) -> Home:
+    if not isinstance(device, str) or device not in ("cpu", "cuda"):
+        raise ValueError(f"device must be 'cpu' or 'cuda', but is {device!r}. CUDA_VISIBLE_DEVICES chooses among GPUs")
+    if device == "cpu" and comm is None:
+        return HOST
+    if device == "cuda" and comm is not None:
+        raise ValueError("device='cuda' runs on one GPU, and comm on CPUs: leave one of them out")
+    if model.equation != "kinetic":
+        argument = "comm" if device == "cpu" else "device='cuda'"
+        raise ValueError(
+            f"{argument} serves the kinetic equation of a Langevin model alone, and this is the {model.equation} "
+            "equation, whose grid has half as many axes: leave it out"
+        )
+    return _device() if device == "cuda" else _ranks(comm)
+
+
+def _ranks(comm: Any) -> Home:
+    mpi = sys.modules.get("mpi4py.MPI")  # whoever has a communicator has imported it
+    if mpi is None or not isinstance(comm, mpi.Intracomm) or comm == mpi.COMM_NULL:
+        raise TypeError(
+            f"comm must be a communicator of mpi4py, such as MPI.COMM_WORLD, but is {comm!r}. To get it: {INSTALL_MPI}"
+        )
+    from ..mesh.ranks import Ranks
+
+    return Ranks(comm) if comm.size > 1 else HOST
+
+
+def _device() -> Home:
+    from numba import config
+
+    if config.ENABLE_CUDASIM:
+        return SimulatedDevice()
+    try:
+        import cupy
+        from numba import cuda
+    except ImportError as error:
+        raise BackEndError(f"device='cuda' needs CuPy and numba-cuda ({error}): {INSTALL_CUDA}") from None
+    if not cuda.is_available():
+        raise BackEndError(
+            f"device='cuda' finds no GPU that it can use: check that nvidia-smi lists one, and {INSTALL_CUDA}"
+        )
+    return Device(cupy)
