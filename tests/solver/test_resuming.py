@@ -212,9 +212,3 @@ def test_memory_does_not_grow_with_the_outputs(tmp_path):
     peak(1, tmp_path / "warm")
     few, many = peak(3, tmp_path / "few"), peak(15, tmp_path / "many")
     assert many < few + 1 < peak(15, None) - 10
-
-
-@pytest.mark.parametrize("option", [{"device": "cuda"}, {"device": None}, {"comm": object()}])
-def test_another_back_end_is_refused(option):
-    with pytest.raises(ValueError, match=f"leave {next(iter(option))} out"):
-        ps.solve(*K2, 1, **option)

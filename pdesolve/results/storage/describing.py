@@ -1,6 +1,7 @@
 """From a problem to the JSON that identifies it in a stored run."""
 
 import hashlib
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -8,6 +9,8 @@ import numpy as np
 
 from ...mesh.cells import Cells
 from ...mesh.grid import Grid
+from ...mesh.phase import StreamedTable
+from ...mesh.streams import Stream
 from ...mesh.table import Table
 from ...models.arguments import Array
 from ...models.axes import phase_axes
@@ -25,7 +28,10 @@ FOR_READERS = ("name", "summary")  # keys that do not tell one problem from anot
 
 
 def digest(array: Any) -> str:
-    return hashlib.sha256(np.ascontiguousarray(array, "<f8").data).hexdigest()
+    total = hashlib.sha256()
+    for slab in array if isinstance(array, Stream) else [array]:
+        total.update(np.ascontiguousarray(slab, "<f8").data)
+    return total.hexdigest()
 
 
 def describe_grid(grid: Grid | None) -> dict[str, Any] | None:
@@ -40,7 +46,7 @@ class Description:
 
     def __init__(self, problem: Problem, request: Mapping[str, Any], probes: Probes) -> None:
         self.probes, self.dim = probes, problem.dim
-        self.arrays: dict[str, Array] = {}
+        self.arrays: dict[str, Array | Stream] = {}
         fields = request.get("observables", {})
         self.parts = {
             "model": self._model(problem.model),
@@ -53,9 +59,9 @@ class Description:
             },
         }
 
-    def array(self, array: Array) -> Any:
-        if array.size <= MOST_INLINE:
-            return array.tolist()
+    def array(self, array: Array | Stream) -> Any:
+        if math.prod(array.shape) <= MOST_INLINE:
+            return (array.whole() if isinstance(array, Stream) else array).tolist()
         self.arrays[name := f"array{len(self.arrays)}"] = array
         return {"array": name, "shape": list(array.shape), "sha256": digest(array)}
 
@@ -149,7 +155,7 @@ class Description:
             return {
                 "kind": "cells" if isinstance(law, Cells) else "table",
                 "grid": describe_grid(law.grid),
-                "density": self.array(law.values),
+                "density": self.array(law.stream() if isinstance(law, StreamedTable) else law.values),
             }
         if hasattr(law, "pooled"):
             return {"kind": "points", "points": self.array(law.pooled)}

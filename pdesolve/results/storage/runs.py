@@ -45,7 +45,7 @@ def claim_run(
     folder = Folder.claim(path, kind, identity, entries)
     folder.clear_partial_files()
     if arrays and not (path / ARRAYS).exists():
-        variables = {name: (tuple(f"{name}_{i}" for i in range(a.ndim)), a) for name, a in arrays.items()}
+        variables = {name: (tuple(f"{name}_{i}" for i in range(len(a.shape))), a) for name, a in arrays.items()}
         folder.write(path / ARRAYS, Sheet({}, variables))
     return folder
 
