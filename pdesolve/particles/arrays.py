@@ -1,5 +1,7 @@
 """An array of particles as a start."""
 
+from collections.abc import Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -40,6 +42,12 @@ class GivenParticles:
         law: Any = self
         velocity = AT_REST if self.points.shape[-1] == self.dim else None
         return [Part(1.0, law, velocity, temperature * np.eye(self.dim))]
+
+    def marginal(self, kept: Sequence[int]) -> "GivenParticles":
+        marginal, columns = copy(self), list(kept)
+        marginal.points, marginal.mean = self.points[..., columns], self.mean[columns]
+        marginal.pooled, marginal.cov = marginal.points.reshape(-1, len(columns)), self.cov[np.ix_(columns, columns)]
+        return marginal
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         return self.pooled[rng.integers(len(self.pooled), size=n)]
