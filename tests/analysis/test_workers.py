@@ -22,11 +22,17 @@ STUDIES = {
     "limit of lambdas": lambda **on: ps.particle_limit(
         LAMBDAS, START, 0.5, observable=lambda x, v: x * v, **SIZES, **on
     ),
+    "limit from a snapshot": lambda **on: ps.particle_limit(LAMBDAS, snapshot(), 0.4, **SIZES, **on),
     "limit at a kink": lambda **on: ps.particle_limit(KINK, START, 0.1, **SIZES, **on),
     "space": lambda **on: ps.convergence(LAMBDAS, START, 0.5, order=3, levels=[16, 24, 32], **on),
     "time": lambda **on: ps.convergence(ps.Langevin("x^2/2"), START, 0.5, refine="time", **on),
     "tolerance": lambda **on: ps.convergence(FLUID, START, 0.5, refine="tolerance", levels=[1e-2, 1e-3], **on),
 }
+
+
+def snapshot():
+    """Its spline has negative coefficients, so drawing from it enters a kernel that a forked worker must not thread."""
+    return ps.solve(LAMBDAS, START, 0.3).at(0.3)
 
 
 def numbers(study):
