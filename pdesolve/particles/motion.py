@@ -97,4 +97,4 @@ def check_points(model: Dynamics, state: Array, dim: int) -> None:
 
 
 def relative_change(L: Array, later: Array) -> float:
-    return float(np.linalg.norm(np.linalg.lstsq(L, later - L)[0], 2))
+    return float(np.linalg.svd(np.linalg.lstsq(L, later - L)[0], compute_uv=False)[0])

@@ -24,6 +24,8 @@ TRIAL_SIZE = 1024  # particles that measure C: their noise makes it too large, n
 TRIAL_PACE = 1 / 3
 TRIAL_STEPS = 1500  # after which the trial stops, and its bias is extrapolated
 LARGEST_CONSTANT = 1e4  # where a cold law focuses there is no spread to measure the bias by
+# A reading of the rate may look OVERREACH over that rate ahead. Growing by as much would repeat every other reading.
+OVERREACH, GROWTH = 1.5, 1.35
 MOST_STEPS = 1e10
 UNSTABLE = 2.0  # frequency × step, from which the splitting amplifies an oscillation
 
@@ -47,8 +49,8 @@ class Clock:
         """(span, rate) for each segment up to the output `end`. The caller advances the particles in between."""
         while self.now < end:
             left = end - self.now
-            self.horizon = min(1.5 * self.horizon, end - self.origin)
-            while (frequency := self.frequency(self.horizon)) * self.horizon > 1.5:
+            self.horizon = min(GROWTH * self.horizon, end - self.origin)
+            while (frequency := self.frequency(self.horizon)) * self.horizon > OVERREACH:
                 self.horizon = max(1 / frequency, self.horizon / 4)
                 self._check_progress(left, 1 / self.horizon)
             if frequency * self.horizon > 1:
