@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -57,8 +57,9 @@ class Comparison:
         self.samples, self.level, self.axes = tuple(samples), level, samples[0].snapshot.axes
         self.times = np.array([sample.time for sample in samples])
         singles, pairs = (list(combinations(range(len(self.axes)), k)) for k in (1, 2))
-        test = judge_flow if samples[0].is_fluid else judge
-        self.findings: list[list[Any]] = [[test(sample, view) for view in singles + pairs] for sample in samples]
+        cases, views = list(product(samples, singles + pairs)), len(singles + pairs)
+        found: list[Any] = [judge_flow(*case) for case in cases] if samples[0].is_fluid else judge(cases)
+        self.findings = [found[at : at + views] for at in range(0, len(found), views)]
         widest = [row[len(singles) :] or row for row in self.findings]
         self.total_variation = np.array([np.mean([f.total_variation for f in row]) for row in widest])
         self.noise_floor = np.array([np.mean([f.noise_floor for f in row]) for row in widest])
@@ -183,9 +184,8 @@ def _least(p_values: Array | list[float]) -> float:
 
 
 def _position_w1(sample: Sample) -> float:
-    snapshot = sample.snapshot
-    axes = snapshot.axes[: snapshot.dim] or snapshot.axes
-    return max(distance_to_sample(snapshot.marginal(axis), sample.groups.state[i]) for i, axis in enumerate(axes))
+    positions = range(sample.snapshot.dim or len(sample.snapshot.axes))
+    return max(distance_to_sample(sample.marginal((i,)), sample.groups.state[i]) for i in positions)
 
 
 def _rows_are_correlated(sample: Sample) -> bool:

@@ -86,8 +86,8 @@ def _plane(panel: Axes, sample: Sample, finding: Finding, names: list[str]) -> N
 
 def _plane_residuals(panel: Axes, finding: Finding, names: list[str]) -> None:
     bins = finding.bins
-    reach = 2 * np.abs(bins.table.grid.bounds).max()
-    strips, cuts = np.clip(bins.strips, -reach, reach), np.clip(bins.cuts, -reach, reach)
+    reach = 2 * np.abs(bins.partition.table.grid.bounds).max()
+    strips, cuts = np.clip(bins.partition.strips, -reach, reach), np.clip(bins.partition.cuts, -reach, reach)
     corners = [
         [(left, low), (right, low), (right, high), (left, high)]
         for left, right, row in zip(strips[:-1], strips[1:], cuts, strict=True)
@@ -118,7 +118,7 @@ def noise_band(panel: Axes) -> None:
 
 def _line_residuals(panel: Axes, finding: Finding, names: list[str]) -> None:
     bins = finding.bins
-    edges = bins.mean[0] + bins.root[0, 0] * np.clip(bins.strips, *bins.table.grid.bounds[0])
+    edges = bins.mean[0] + bins.root[0, 0] * np.clip(bins.partition.strips, *bins.partition.table.grid.bounds[0])
     panel.stairs(finding.excess / finding.bin_noise, edges, fill=True, color=COLOURS[0], zorder=2)
     panel.set_xlabel(names[0])
     noise_band(panel)

@@ -15,6 +15,7 @@ from ..models.arguments import Array
 from ..models.problem import Problem
 from ..results.fluid import Flow
 from ..results.snapshot import Snapshot
+from ..simd import LANES, load, splat, store, where_above
 from .samples import Groups, Sample
 from .verdict import ensemble_bias
 
@@ -27,6 +28,8 @@ POINT_MASS, POINT_WIDTH = 0.1, 0.05  # this mass within so many deviations, and 
 STICKY_NOISE = 2.5  # standard errors of the start, by which a sample's own δ-shock may be off
 LEAST_SPACING = 6.0  # of the knots, in W1 errors: a narrower tent would be forgiven everything
 LEAST_SPEED = 0.3  # of the mean speed so far: a cold fluid can be at rest everywhere, where the step's bias is not
+# By lane, a cell's corners twice: their tents are (row 0 + a · row 1)(row 2 + b · row 3), squared where row 4 is 1.
+CORNERS = np.array([[1, 1, 0, 0] * 2, [-1, -1, 1, 1] * 2, [1, 0] * 4, [-1, 1] * 4, [0] * 4 + [1] * 4], float)
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,34 +204,49 @@ def _least_speed(sample: Sample) -> float:
     return float(way.max() / _gain(problem) / (fluid.time - problem.start.time)) + 1e-100
 
 
-@njit(cache=True)
+@njit(cache=True, fastmath={"contract", "reassoc"}, error_model="numpy")
 def _sums(first: Array, last: Array, weights: Array, frame: Array) -> Array:
     """Σ w f and Σ (w f)², of shape (2, groups, weights, functions), over points with a row for each group.
 
-    A row of `frame` is an axis' first knot, their spacing and count, and its mean and deviation.
+    A row of `frame` is an axis' first knot, their spacing and count, and its mean and deviation. Each cell between
+    knots gathers both sums for the tents at its corners as one vector.
     """
-    is_pair = len(frame) == 2
-    columns = int(frame[1, 2]) if is_pair else 1
-    tents = int(frame[0, 2]) * columns
-    sums = np.zeros((2, len(first), len(weights), tents + (1 if is_pair else 3)))
-    at, f = np.arange(5) + tents - 2, np.ones(5)
+    is_pair, n = len(frame) == 2, np.uint64(first.shape[1])
+    rows, columns = int(frame[0, 2]), int(frame[1, 2]) if is_pair else 1
+    tents = rows * columns
+    sums, cells = (
+        np.zeros((2, len(first), len(weights), tents + (1 if is_pair else 3))),
+        np.empty((len(weights), tents, LANES)),
+    )
+    (knot_a, mean_a), (knot_b, mean_b) = (frame[0, 0], frame[0, 3]), (frame[-1, 0], frame[-1, 3])
+    per_a, per_b, top_b = 1 / frame[0, 1], 1 / frame[-1, 1], max(columns - 1.000001, 0.0)
     for g in range(len(first)):
-        for p in range(first.shape[1]):
-            a = min(max((first[g, p] - frame[0, 0]) / frame[0, 1], 0.0), frame[0, 2] - 1.000001)
-            i, y = int(a), (first[g, p] - frame[0, 3]) / frame[0, 4]
-            a -= i
-            if is_pair:
-                b = min(max((last[g, p] - frame[1, 0]) / frame[1, 1], 0.0), frame[1, 2] - 1.000001)
-                corner = i * columns + int(b)
-                b -= int(b)
-                at[0], at[1], at[2], at[3], at[4] = corner, corner + 1, corner + columns, corner + columns + 1, tents
-                f[0], f[1], f[2], f[3] = (1 - a) * (1 - b), (1 - a) * b, a * (1 - b), a * b
-                f[4] = y * (last[g, p] - frame[1, 3]) / frame[1, 4]
-            else:
-                at[0], at[1], f[0], f[1], f[3], f[4] = i, i + 1, 1 - a, a, y, y * y
-            for c in range(len(weights)):
-                for k in range(5):
-                    term = weights[c, g, p] * f[k]
-                    sums[0, g, c, at[k]] += term
-                    sums[1, g, c, at[k]] += term * term
+        cells.fill(0)
+        for p in range(n):
+            a = min(max((first[g, p] - knot_a) * per_a, 0.0), rows - 1.000001)
+            b = min(max((last[g, p] - knot_b) * per_b, 0.0), top_b)
+            f = (load(CORNERS, 0) + load(CORNERS, LANES) * splat(a - int(a))) * (
+                load(CORNERS, 2 * LANES) + load(CORNERS, 3 * LANES) * splat(b - int(b))
+            )
+            for c in range(np.uint64(len(weights))):
+                term, to = f * splat(weights[c, g, p]), (np.int64(c) * tents + int(a) * columns + int(b)) * LANES
+                store(
+                    cells,
+                    to,
+                    load(cells, to) + term * where_above(load(CORNERS, 4 * LANES), splat(0.0), term, splat(1.0)),
+                )
+        for c in range(len(weights)):
+            for cell in range(tents):
+                for lane in range(LANES):
+                    tent = cell + lane // 2 % 2 * columns + lane % 2
+                    if tent < tents:
+                        sums[lane // 4, g, c, tent] += cells[c, cell, lane]
+            for k in range(1 if is_pair else 3):  # y₁y₂, or else 1, y and y²
+                a0, a1 = (0.0, 1 / frame[0, 4]) if is_pair or k > 0 else (1.0, 0.0)
+                b0, b1 = (0.0, 1 / frame[-1, 4]) if is_pair or k > 1 else (1.0, 0.0)
+                total = square = 0.0
+                for p in range(n):
+                    moment = weights[c, g, p] * (a0 + a1 * (first[g, p] - mean_a)) * (b0 + b1 * (last[g, p] - mean_b))
+                    total, square = total + moment, square + moment * moment
+                sums[0, g, c, tents + k], sums[1, g, c, tents + k] = total, square
     return sums

@@ -4,19 +4,22 @@ import math
 from functools import reduce
 
 import numpy as np
+from numba import njit
+from numpy.typing import NDArray
 from scipy import fft
 from scipy.special import erf, ndtri
 
 from ..mesh.cells import Cells
 from ..mesh.grid import Axis, Grid
+from ..mesh.series import cosine_coefficients, waves
 from ..mesh.table import Table
 from ..models.arguments import Array
 from ..models.laws import Normal
 from ..results.closed_forms import GaussianSnapshot, Thermal
 from ..results.snapshot import Snapshot
 
-SAMPLE_POINTS = 1024  # at which a law's distribution function is compared with a sample's
-TAIL = 1e-17
+SAMPLE_POINTS = 512  # at least, across a law's bulk, at which its distribution function is compared with a sample's
+TAIL, BULK_TAIL = 1e-17, 1e-3  # the mass on each side of a law's support, and of its bulk
 DEPOSITED = 2**16  # parts of cells in a projection: it is blurred by the width of one
 
 
@@ -31,13 +34,19 @@ def _edges(line: Snapshot, points: int) -> Array:
             return np.array([line.mean[0], np.nextafter(line.mean[0], np.inf)])
         return _line(line.law.support(TAIL), points)
     count = max(points // 2, min(4 * line.grid.shape[0], 4 * points))
-    return np.union1d(_line(line.grid.bounds, count), _line(line.law.support(1e-3), count))
+    return np.union1d(_line(line.grid.bounds, count), _line(line.law.support(BULK_TAIL), count))
 
 
 def _distribution(line: Snapshot, edges: Array) -> Array:
     """The mass below each of `edges`, which cover the support, as a share of the whole."""
     step = 2**11
-    masses = [line.bin_masses([edges[at : at + step + 1]]) for at in range(0, len(edges) - 1, step)]
+    pieces = [edges[at : at + step + 1] for at in range(0, len(edges) - 1, step)]
+    if isinstance(line.law, Table) and not isinstance(line.law, Cells):
+        # With this many edges, it is cheaper to transform the values than the weights.
+        series = cosine_coefficients(line.values)
+        masses = [np.diff(series @ waves(*line.grid.axes[0], piece, 1)[0]) for piece in pieces]
+    else:
+        masses = [line.bin_masses([piece]) for piece in pieces]
     below = np.cumsum(np.concatenate([[0.0], *masses]))
     return np.maximum.accumulate(np.clip(below / below[-1], 0, 1))
 
@@ -62,12 +71,34 @@ def wasserstein(a: Snapshot, b: Snapshot, order: int, points: int) -> float:
 
 
 def distance_to_sample(line: Snapshot, sample: Array) -> float:
-    """W₁ between a law with one axis and the empirical law of `sample`."""
-    ordered, edges = np.sort(sample, axis=None), _edges(line, SAMPLE_POINTS)
-    counts = np.searchsorted(ordered, edges)
-    beyond = (edges[0] - ordered[: counts[0]]).sum() + (ordered[counts[-1] :] - edges[-1]).sum()
-    gap = np.abs(counts / len(ordered) - _distribution(line, edges))
-    return float(np.trapezoid(gap, edges) + beyond / len(ordered))
+    """W₁ between a law with one axis and the empirical law of `sample`. Only what lies outside its bulk is sorted."""
+    whole = line.law.support(TAIL) if isinstance(line.law, Normal) else line.grid.bounds
+    count = SAMPLE_POINTS if isinstance(line.law, Normal) else min(max(4 * line.grid.shape[0], SAMPLE_POINTS), 2**13)
+    bulk, coarse = _line(line.law.support(BULK_TAIL), count), _line(whole, count // 2)
+    before, after = coarse[coarse < bulk[0]], coarse[coarse > bulk[-1]]
+    inside, outside = _tally(sample.ravel(), bulk[0], bulk[-1], count - 1)
+    outside.sort()
+    edges = np.concatenate([before, bulk, after])
+    counts = np.searchsorted(outside, edges)
+    beyond = (edges[0] - outside[: counts[0]]).sum() + (outside[counts[-1] :] - edges[-1]).sum()
+    counts[len(before) + 1 : len(before) + count] += inside.cumsum()
+    counts[len(before) + count :] += sample.size - len(outside)
+    gap = np.abs(counts / sample.size - _distribution(line, edges))
+    return float(np.trapezoid(gap, edges) + beyond / sample.size)
+
+
+@njit(cache=True, error_model="numpy")
+def _tally(sample: Array, low: float, high: float, cells: int) -> tuple[NDArray[np.int64], Array]:
+    """The counts in equal cells between `low` and `high`, and the samples that are in none."""
+    counts, outside, found, scale = np.zeros(cells, np.int64), np.empty(len(sample)), 0, cells / (high - low)
+    for x in sample:
+        at = (x - low) * scale
+        if 0 <= at < cells:
+            counts[np.uint32(np.int32(at))] += 1
+        else:
+            outside[found] = x
+            found += 1
+    return counts, outside[:found]
 
 
 def project(snapshot: Snapshot, direction: Array) -> Snapshot:
@@ -85,10 +116,12 @@ def project(snapshot: Snapshot, direction: Array) -> Snapshot:
     margin = -ndtri(TAIL) * blur
     width = max(np.abs(slopes * table.grid.widths).max(), blur / 3)
     axis = Axis.covering(offsets.min(axis=1).sum() - margin, offsets.max(axis=1).sum() + margin, width)
-    waves = 2 * np.pi * fft.rfftfreq(axis.cells, axis.width)
+    wavenumbers = 2 * np.pi * fft.rfftfreq(axis.cells, axis.width)
     lines = [slope * (x - mean) for slope, x, mean in zip(slopes, table.grid.centres, table.mean, strict=True)]
-    spectrum = _transform(table.values, [np.exp(-1j * np.outer(line, waves)) for line in lines])
-    spectrum *= np.exp(1j * waves * axis.centres[0] - (blur * waves) ** 2 / 2) * table.grid.cell_volume / axis.width
+    spectrum = _transform(table.values, [np.exp(-1j * np.outer(line, wavenumbers)) for line in lines])
+    spectrum *= (
+        np.exp(1j * wavenumbers * axis.centres[0] - (blur * wavenumbers) ** 2 / 2) * table.grid.cell_volume / axis.width
+    )
     return Snapshot(snapshot.time, ["x1"], Table(Grid([axis.moved(centre)]), fft.irfft(spectrum, axis.cells)))
 
 

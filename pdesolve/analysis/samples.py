@@ -1,20 +1,22 @@
 """What `compare` is given, brought to one form: snapshots, and samples cut into groups whose scatter is their noise."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ..mesh.cells import Cells
+from ..mesh.table import Table
 from ..models.arguments import Array, as_array, is_singular, time_index
 from ..models.axes import position_axes
 from ..models.problem import Problem
+from ..particles.blocks import group_moments
 from ..particles.simulate import draw_state, run
 from ..results.closed_forms import EquilibriumSnapshot, GibbsSnapshot
 from ..results.fluid import Flow
-from ..results.particles import Ensemble, Particles, ensemble_moments
+from ..results.particles import Ensemble, Particles
 from ..results.snapshot import Snapshot
 from ..results.solution import Solution
 from .chains import BATCHES, batch_count, count_walkers, cut
@@ -42,16 +44,24 @@ class Groups:
         return self.state.shape[2]
 
     @cached_property
-    def _moments(self) -> tuple[Array, Array]:
-        return ensemble_moments(self.state)
+    def _moments(self) -> Array:
+        """Indexed by `pooled` and by group: the mean, and then the flattened covariance."""
+        (mean, cov), moments = (
+            group_moments(self.state),
+            np.empty((2, self.count, len(self.state) + 1, len(self.state))),
+        )
+        offsets = mean - mean.sum(axis=0) / self.count
+        moments[:, :, 0], moments[0, :, 1:] = mean, cov * (self.n / max(self.n - 1, 1))
+        moments[1, :, 1:] = cov + offsets[:, :, None] * offsets[:, None]
+        return moments.reshape(2, self.count, -1)
 
-    def moments(self, view: Sequence[int], pooled: bool = False) -> tuple[Array, Array]:
-        """Each group's mean, and its covariance about its own mean (unbiased) or about the `pooled` one."""
-        mean, cov = self._moments[0][:, view], self._moments[1][:, view][:, :, view]
-        if not pooled:
-            return mean, cov * self.n / max(self.n - 1, 1)
-        offsets = mean - mean.mean(axis=0)
-        return mean, cov + offsets[:, :, None] * offsets[:, None]
+    def frames(self, view: Sequence[int], pooled: bool = False) -> Array:
+        """Per group, the means of the first and last axes of `view`, and their covariances 11, 12 and 22.
+
+        Those are about the group's own mean, and unbiased, or about the `pooled` one.
+        """
+        i, j, axes = view[0], view[-1], len(self.state)
+        return self._moments[int(pooled)].take([i, j, (i + 1) * axes + i, (i + 1) * axes + j, (j + 1) * axes + j], 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +80,18 @@ class Sample:
     batches: tuple[Groups, ...] = ()
     pilots: Groups | None = None
     may_stick: bool = False  # whether these can be sticky particles, which simulate's are not
+    _marginals: dict[tuple[int, ...], Snapshot] = field(default_factory=dict, init=False)
+
+    def marginal(self, view: tuple[int, ...]) -> Snapshot:
+        """A table's is summed from one with an axis more, so that few of them read the whole table."""
+        axes = self.snapshot.axes
+        if len(view) == len(axes):
+            return self.snapshot
+        if view not in self._marginals:
+            wider = tuple(sorted([*view, min(set(range(len(axes))) - set(view))]))
+            source = self.marginal(wider) if isinstance(self.snapshot.law, Table) else self.snapshot
+            self._marginals[view] = source.marginal(*(axes[i] for i in view))
+        return self._marginals[view]
 
     @property
     def size(self) -> int:
@@ -214,7 +236,7 @@ def with_pilots(samples: list[Sample], rng: np.random.Generator) -> list[Sample]
         return samples
     n = max(min(samples[0].groups.n, PILOT_SIZE), problem.dim + 1)
     problem = replace(problem, model=problem.model.microscopic, times=np.array([sample.time for sample in samples]))
-    frames = run(problem, draw_state(problem, n, PILOTS, rng), rng, pace=PILOT_PACE).frames
+    frames = run(problem, draw_state(problem, n, PILOTS, rng), rng, pace=PILOT_PACE, checked=False).frames
     return [
         replace(sample, pilots=Groups(_rows(frame, sample.snapshot)[: len(sample.groups.state)]))
         for sample, frame in zip(samples, frames, strict=True)

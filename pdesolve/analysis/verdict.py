@@ -4,10 +4,15 @@ Interacting particles share one random L, which moves and stretches the whole en
 would. So the shape is judged without its affine part, and the moments against the scatter of whole ensembles.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
+from statistics import median
 
 import numpy as np
+from numba import njit
+from scipy.linalg.lapack import dsyevr
 from scipy.special import chdtrc, fdtrc, stdtr
 
 from ..models.arguments import Array
@@ -27,28 +32,24 @@ class Finding:
     """What one marginal shows at one time. The moments are those of `Bins.moments`, in its whitened units."""
 
     sample: Sample
-    bins: Bins
     view: tuple[int, ...]
+    bins: Bins
     offsets: Array  # of the sample's moments from the solution's
     noise: Array  # their standard errors
     p_moments: Array
     p_shape: float | None  # None if the sample is too small for bins
 
-    def _shares(self, groups: Groups) -> Array:
-        first, last = groups.state[self.view[0]], groups.state[self.view[-1]]
-        return self.bins.shares(first, last, self.bins.mean, self.bins.snapshot.cov)
-
     @cached_property
     def excess(self) -> Array:
         """Of each bin's share over its mass, in the solution's own frame."""
-        return self._shares(self.sample.groups).mean(axis=0) - self.bins.masses
+        return _mean(self.bins.shares(self.sample.groups, self.bins.frame)) - self.bins.masses
 
     @cached_property
     def bin_noise(self) -> Array:
         variance = self.bins.masses * (1 - self.bins.masses)
         for groups in self.sample.witnesses:
-            ratios = groups.n * self._shares(groups).var(axis=0, ddof=1) / variance
-            usual = max(np.median(ratios), 1.0)
+            ratios = groups.n * _scatter(self.bins.shares(groups, self.bins.frame)) ** 2 / variance
+            usual = max(median(ratios.tolist()), 1.0)
             variance = variance * np.where(ratios > STANDS_OUT * usual, ratios, usual)
         return np.sqrt(variance / self.sample.size)
 
@@ -63,7 +64,7 @@ class Finding:
 
     @property
     def effective_size(self) -> float:
-        return float((self.bins.moment_scatter / self.noise).min() ** 2)
+        return float((self.bins.partition.moment_scatter / self.noise).min() ** 2)
 
     def worst_moment(self, axes: tuple[str, ...]) -> tuple[float, str]:
         """Its standard errors, and a clause that says so."""
@@ -85,9 +86,20 @@ def ensemble_bias(sample: Sample) -> float:
     return BIAS / sample.groups.n if sample.kind == "ensembles" else 0.0
 
 
-def judge(sample: Sample, view: tuple[int, ...]) -> Finding:
-    bins = Bins(sample.snapshot.marginal(*(sample.snapshot.axes[i] for i in view)), sample.size)
-    return Finding(sample, bins, view, *_test_moments(sample, view, bins), _test_shape(sample, view, bins))
+def judge(cases: Sequence[tuple[Sample, tuple[int, ...]]]) -> list[Finding]:
+    """Each sample on its view. A stage is done for all before the next, which keeps its code in the cache."""
+    binned = [(sample, view, Bins(sample, view)) for sample, view in cases]
+    moments, shapes = [_test_moments(*case) for case in binned], [_test_shape(*case) for case in binned]
+    return [Finding(*case, *found, p_shape) for case, found, p_shape in zip(binned, moments, shapes, strict=True)]
+
+
+def _mean(rows: Array) -> Array:
+    """On arrays this small, most of the time of NumPy's `mean` and `std` goes on their options."""
+    return rows[0] if len(rows) == 1 else rows.sum(axis=0) / len(rows)
+
+
+def _scatter(rows: Array) -> Array:
+    return np.sqrt(((rows - _mean(rows)) ** 2).sum(axis=0) / (len(rows) - 1))
 
 
 def _test_moments(sample: Sample, view: tuple[int, ...], bins: Bins) -> tuple[Array, Array, Array]:
@@ -96,73 +108,88 @@ def _test_moments(sample: Sample, view: tuple[int, ...], bins: Bins) -> tuple[Ar
     The noise is never taken to be less than that of independent samples, by the law's fourth moments or by the
     sample's own: either alone misjudges one tail of a variance, which is skewed.
     """
-    pooled = sample.kind == "chains"
-    offsets = bins.moments(*sample.groups.moments(view, pooled)).mean(axis=0)
-    scatters = [bins.moments(*g.moments(view, pooled)).std(axis=0, ddof=1) * np.sqrt(g.n) for g in sample.witnesses]
+    pooled, usual, root_size = sample.kind == "chains", bins.partition.moment_scatter, math.sqrt(sample.size)
+    frames = sample.groups.frames(view, pooled)
+    offsets = _mean(bins.moments(frames))
+    scatters = [_scatter(bins.moments(g.frames(view, pooled))) * math.sqrt(g.n) for g in sample.witnesses]
     # Only a covariance that is off by much needs the sample's own fourth moments.
-    is_off = np.abs(offsets) * np.sqrt(sample.size) > 2 * np.max([bins.moment_scatter, *scatters], axis=0)
-    own = _own_scatter(sample, view, bins) if is_off[int(not pooled) :].any() else bins.moment_scatter
-    estimates: list[tuple[Array, float]] = [(np.maximum(bins.moment_scatter, own), sample.size - 1)]
+    is_off = np.abs(offsets) * root_size > 2 * reduce(np.maximum, scatters, usual)
+    own = _own_scatter(sample, view, bins) if is_off[int(not pooled) :].any() else usual
+    # Each estimate is a gap, the deviation of one sample's part in it, and the degrees of freedom of that.
+    estimates: list[tuple[Array, Array, float]] = [(offsets, np.maximum(usual, own), sample.size - 1)]
     # A chain that has not yet met the tails scatters too little, in each batch as in each draw.
-    unseen = np.clip(bins.moment_scatter / (own + 1e-300), 1, MOST_UNSEEN) if pooled else 1
-    estimates += [(unseen * s, groups.count - 1) for s, groups in zip(scatters, sample.witnesses, strict=True)]
+    unseen = np.clip(usual / (own + 1e-300), 1, MOST_UNSEEN) if pooled else 1
+    estimates += [(offsets, unseen * s, g.count - 1) for s, g in zip(scatters, sample.witnesses, strict=True)]
     if sample.pilots is not None and sample.groups.count > 1:
-        scatter = bins.moments(*sample.groups.moments(view)).std(axis=0, ddof=1)
-        estimates.append((scatter * np.sqrt(sample.groups.n), np.inf))
-    noises = np.maximum([scatter for scatter, _ in estimates], 1e-300) / np.sqrt(sample.size)
+        estimates.append((offsets, _scatter(bins.moments(frames)) * math.sqrt(sample.groups.n), np.inf))
+    noise = reduce(np.maximum, [scatter for _, scatter, _ in estimates]) / root_size
+    if (pilots := sample.pilots) is not None and pilots.n >= OWN_FRAME:
+        scatter = _scatter(bins.stretches(pilots.frames(view))) * math.sqrt(pilots.n)
+        estimates.append((_mean(bins.stretches(frames)), scatter, pilots.count - 1))
+    gaps, deviations, freedoms = map(np.array, zip(*estimates, strict=True))
     # A known error is forgiven up to the size of the noise. Beyond that it is real, and the report says so.
-    noise = noises.max(axis=0)
     forgiven = np.minimum(ensemble_bias(sample) + sample.snapshot.error_estimate, noise)
-
-    def tail(gap: Array, size: Array, freedom: float) -> Array:
-        return 2 * stdtr(freedom, -np.maximum(np.abs(gap) - forgiven, 0) / size)
-
-    tails = [tail(offsets, size, freedom) for size, (_, freedom) in zip(noises, estimates, strict=True)]
-    if sample.pilots is not None and sample.pilots.n >= OWN_FRAME:
-        seen, pilots = (bins.stretches(*groups.moments(view)) for groups in (sample.groups, sample.pilots))
-        size = pilots.std(axis=0, ddof=1) * np.sqrt(sample.pilots.n / sample.size)
-        tails.append(tail(seen.mean(axis=0), np.maximum(size, 1e-300), len(pilots) - 1))
-    return offsets, noise, np.max(tails, axis=0)
+    scores = np.maximum(np.abs(gaps) - forgiven, 0) * root_size / np.maximum(deviations, 1e-200)
+    return offsets, noise, 2 * stdtr(freedoms[:, None], -scores).max(axis=0)
 
 
 def _own_scatter(sample: Sample, view: tuple[int, ...], bins: Bins) -> Array:
     """The deviation of each moment's terms in the sample."""
-    y = bins.whiten(sample.groups.state[list(view)]).reshape(len(view), -1)
-    y -= y.mean(axis=1, keepdims=True)
-    return np.concatenate([[min(y[-1].std(), 1.0)], (y * y[-1]).std(axis=1)])
+    rows, centre = sample.groups.state.reshape(-1, sample.size), _mean(sample.groups.frames(view))
+    square, product, fourth, mixed = _powers(rows[view[0]], rows[view[-1]], centre, bins.inverse)
+    return np.sqrt(np.maximum([min(square, 1.0), *[mixed - product**2] * (len(view) - 1), fourth - square**2], 0))
+
+
+@njit(cache=True, fastmath=True, error_model="numpy")
+def _powers(first: Array, last: Array, centre: Array, inverse: Array) -> tuple[float, float, float, float]:
+    """The means of b², ab, b⁴ and (ab)², where a and b are the first and last whitened coordinates about `centre`."""
+    scale, tilt, stretch = inverse[0, 0], inverse[-1, 0] * (len(inverse) - 1), inverse[-1, -1]
+    square = product = fourth = mixed = 0.0
+    for p in range(len(first)):
+        a, b = scale * (first[p] - centre[0]), tilt * (first[p] - centre[0]) + stretch * (last[p] - centre[1])
+        square, product, fourth, mixed = square + b * b, product + a * b, fourth + (b * b) ** 2, mixed + (a * b) ** 2
+    return square / len(first), product / len(first), fourth / len(first), mixed / len(first)
 
 
 def _test_shape(sample: Sample, view: tuple[int, ...], bins: Bins) -> float | None:
     """The p-value of the bins' standardised residuals, less the part that an affine map or a random L explains."""
 
-    def residuals(groups: Groups, own_frame: bool) -> Array:
-        mean, cov = groups.moments(view, pooled=not own_frame)
+    def residuals(groups: Groups, explained: Array) -> Array:
         if sample.kind == "chains":  # their moments may be too noisy for the affine part to be linear
-            mean, cov = bins.mean, bins.snapshot.cov
-        elif not own_frame:
-            mean, cov = mean.mean(axis=0), cov.mean(axis=0)
-        shares = bins.shares(groups.state[view[0]], groups.state[view[-1]], mean, cov)
-        return (shares - bins.masses) / np.sqrt(bins.masses) @ free
+            frames = bins.frame
+        else:
+            frames = groups.frames(view) if own_frame else _mean(groups.frames(view, pooled=True))[None]
+        whole = (bins.shares(groups, frames) - bins.masses) / np.sqrt(bins.masses)
+        return whole - whole @ explained.T @ explained
 
-    _, sizes, directions = np.linalg.svd(bins.affine_modes)
-    free = directions[np.count_nonzero(sizes > 1e-4) :].T
-    own_frame = sample.kind == "ensembles" and sample.groups.n >= max(OWN_FRAME, 4 * sample.groups.count)
-    if sample.pilots is not None and free.size:
-        scatter = residuals(sample.pilots, own_frame)
-        scatter -= scatter.mean(axis=0)
-        free = free @ np.linalg.eigh(scatter.T @ scatter)[1][:, :-PILOT_MODES]
-    if not free.size or sample.size < LEAST_COUNT * len(bins.masses) / 2:
+    explained = bins.partition.affine_basis
+    free = len(bins.masses) - len(explained) - PILOT_MODES * (sample.pilots is not None)
+    if free <= 0 or sample.size < LEAST_COUNT * len(bins.masses) / 2:
         return None
-    mean = residuals(sample.groups, own_frame).mean(axis=0)
-    tails = [chdtrc(len(mean), sample.size * mean @ mean)]
+    own_frame = sample.kind == "ensembles" and sample.groups.n >= max(OWN_FRAME, 4 * sample.groups.count)
+    if sample.pilots is not None:
+        explained = np.concatenate([explained, _leading_directions(residuals(sample.pilots, explained))])
+    mean = _mean(residuals(sample.groups, explained))
+    tails = [chdtrc(free, sample.size * mean @ mean)]
     for groups in sample.batches:
         # A sum of χ² terms with unequal weights has about the tail of one whose weights all equal the largest.
-        scatter = residuals(groups, own_frame)
-        weights = np.linalg.svd(scatter - scatter.mean(axis=0), compute_uv=False) ** 2 / (groups.count - 1)
+        scatter = residuals(groups, explained)
+        weights = np.linalg.svd(scatter - _mean(scatter), compute_uv=False) ** 2 / (groups.count - 1)
         if weights[0] > 0:
             freedom = weights.sum() / weights[0]
             tails.append(fdtrc(freedom, freedom * (groups.count - 1), groups.count * mean @ mean / weights.sum()))
     return float(min(max(tails), _test_strays(sample, view, bins)))
+
+
+def _leading_directions(rows: Array) -> Array:
+    """The first `PILOT_MODES` principal components, as unit rows. They come from the smaller of two Gram matrices."""
+    rows = rows - _mean(rows)
+    is_wide = len(rows) < rows.shape[1]
+    gram = rows @ rows.T if is_wide else rows.T @ rows
+    vectors = dsyevr(gram, range="I", il=len(gram) - PILOT_MODES + 1, iu=len(gram))[1].T
+    if is_wide:
+        vectors = vectors @ rows
+    return vectors / np.sqrt((vectors**2).sum(axis=1, keepdims=True) + 1e-300)
 
 
 def _test_strays(sample: Sample, view: tuple[int, ...], bins: Bins) -> float:

@@ -82,6 +82,14 @@ def measure(state: Array, first: int, count: int, block: int, at: int, n: int, s
                 sums[r, block, i, j] = sums[r, block, j, i] = total
 
 
+def group_moments(state: Array) -> tuple[Array, Array]:
+    """The mean and the covariance (divided by n) of each group in a state of shape (axes, groups, n), with no copy."""
+    axes, count, n = state.shape
+    sums = np.empty((count, 1, axes + 1, axes))
+    measure(np.require(state, float, ("C", "W")).reshape(axes, -1), 0, count, 0, 0, n, sums)
+    return sums[:, 0, axes], sums[:, 0, :axes] / n
+
+
 @njit(cache=True, error_model="numpy")
 def combine(sums: Array, n: int, mean: Array, cov: Array) -> bool:
     """Each ensemble's `mean` and `cov`, from its blocks. False if one has diverged.

@@ -92,8 +92,12 @@ def run(
     pace: float | None = None,
     correction: bool = False,
     stacked: bool = True,
+    checked: bool = True,
 ) -> Particles:
-    """Advance `state` through the outputs, by steps of `dt`, or else of `pace` over the rate of the motion."""
+    """Advance `state` through the outputs, by steps of `dt`, or else of `pace` over the rate of the motion.
+
+    Unless they are `checked`, outputs are not searched for particles that have left the potential's domain.
+    """
     model, now, frames = problem.model.microscopic, problem.start.time, []
     try:
         particles = MOTIONS[model.equation](model, state, rng.integers(2**64, dtype=np.uint64), correction)
@@ -110,7 +114,8 @@ def run(
             elif pace is not None:
                 for span, rate in clock.segments(now):
                     particles.advance(span, math.ceil(span * rate / pace))
-            particles.check()
+            if checked:
+                particles.check()
             frames.append(state if now == problem.times[-1] else state.copy())
     except Diverged:
         way_out = "ask for less time" if dt is None else f"dt = {dt:g} may be too long, so leave it out"

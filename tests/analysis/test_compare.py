@@ -5,7 +5,6 @@ import pytest
 from scipy import stats
 
 import pdesolve as ps
-from pdesolve.analysis.bins import Bins
 from pdesolve.mesh.table import Table
 
 WELL = ps.Langevin("(x^2 - 1)^2", preconditioner="covariance")
@@ -31,7 +30,7 @@ def draws(n, seed=0):
 
 
 def test_bin_masses_are_integrals_and_about_equal():
-    bins = Bins(tabulated(), 10**6)
+    bins = ps.compare(tabulated(), draws(1000)).findings[0][-1].bins.partition
     expected = np.diff(stats.norm.cdf(bins.strips))[:, None] * np.diff(stats.norm.cdf(bins.cuts))
     np.testing.assert_allclose(bins.masses, expected.ravel(), atol=1e-7)
     np.testing.assert_allclose(bins.masses, 1 / 64, rtol=0.01)

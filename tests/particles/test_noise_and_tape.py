@@ -94,6 +94,10 @@ def test_tape_gives_the_gradient_that_numpy_does(formula):
     np.testing.assert_allclose(on_tape(potential, points), potential.gradient(*points), rtol=1e-9, atol=1e-10)
 
 
+def test_a_line_scales_and_shifts_its_own_result():
+    assert len(gradient_tape(ps.Potential("(x^2 - 1)^2"), 1).code) == 2  # x·x − 1, and then 4·x·that
+
+
 @pytest.mark.parametrize("formula", ["where(x < 0, x^2, x^4)", "x*erf(x)", "2^x + x^2"])
 def test_formulas_beyond_the_tape_still_run(formula):
     potential = ps.Potential(formula)
