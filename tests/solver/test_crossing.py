@@ -69,7 +69,40 @@ def test_there_is_none_where_trajectories_do_not_cross(model, start, time):
 
 def test_streams_that_overlap_or_collide_cross_at_once():
     assert crossing_time(pose(FREE, ps.Mixture([ps.Gaussian(0, 1, velocity=1), ps.Gaussian(1, 1)]), 1)) == 0
-    assert crossing_time(pose(FREE, ps.Uniform(-1, 1, velocity=lambda x: -np.sign(x)), 1)) < 5e-3
+    assert crossing_time(pose(FREE, ps.Uniform(-1, 1, velocity=lambda x: -np.sign(x)), 1)) == 0
+
+
+@pytest.mark.parametrize(
+    ("potential", "start"),
+    [
+        ("abs(x)", LINE),
+        ("abs(x) + 3*x", ps.Gaussian(0, 1)),
+        ("x^4 + 0.001*abs(x - 0.3)", LINE),
+        ("abs(x)^1.5", LINE),
+        (lambda x: np.abs(x), LINE),
+        ("abs(x + 0.7*y)", PLANE),
+        ("sqrt(x^2 + y^2)", PLANE),
+        ("abs(x)", ps.Gaussian([1, 0], 0.5, velocity=["y - 0.13", "1"])),  # at rest across the kink at one point
+    ],
+)
+def test_gas_at_rest_on_a_kink_crosses_at_once(potential, start):
+    """From a distance ε it takes a time of the order of √ε to get there."""
+    assert crossing_time(pose(fluid(potential), start, 1e-3)) == 0
+
+
+@pytest.mark.parametrize(
+    ("potential", "start"),
+    [
+        ("-abs(x)", LINE),
+        ("abs(x)", ps.Gaussian(4, 0.5)),
+        ("abs(x)", ps.Gaussian(1, 0.5, velocity=1)),
+        ("sqrt(x^2 + 1e-4)", LINE),
+        (lambda x: 3 * x + 1e4, LINE),
+        (lambda x: np.log(np.cosh(3 * x.astype(np.float32))), LINE),
+    ],
+)
+def test_a_ridge_a_passing_stream_a_tight_bend_and_round_off_do_not(potential, start):
+    assert crossing_time(pose(fluid(potential), start, 1e-3)) is None
 
 
 def test_a_double_well_crosses_when_neighbouring_particles_swap():

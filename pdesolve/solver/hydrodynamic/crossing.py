@@ -18,6 +18,7 @@ from ...models.arguments import Array
 from ...models.laws import tensor_rule, weighted_moments
 from ...models.problem import Problem
 from ...models.starts import Part
+from .kinks import folds_at_once
 
 COUNTED = 1e-3  # of the peak density: further out, a potential that is not convex folds the tails ever earlier
 LABELS = {1: 600, 2: 48, 3: 16}  # per axis, by dimension: how nearly the outermost reach that level, against time
@@ -34,6 +35,7 @@ class Labels(NamedTuple):
     counted: NDArray[np.bool_]
     cloud: NDArray[np.int64]  # the number of the connected cloud that each is in
     spacing: Array  # (d, labels)
+    term: NDArray[np.int64]  # the number of the part of the start that each is from
 
 
 def crossing_time(problem: Problem) -> float | None:
@@ -41,7 +43,7 @@ def crossing_time(problem: Problem) -> float | None:
     if problem.model.pressure:
         return None
     labels, span = _labels(problem), float(problem.times[-1] - problem.start.time)
-    if _starts_crossed(problem, labels):
+    if _starts_crossed(problem, labels) or (span and _starts_folding(problem, labels)):
         return problem.start.time
     with np.errstate(all="ignore"):
         elapsed = _first_crossing(problem, labels, span) if span else None
@@ -51,7 +53,8 @@ def crossing_time(problem: Problem) -> float | None:
 def _labels(problem: Problem) -> Labels:
     from scipy.ndimage import label
 
-    d, found = problem.dim, []
+    d = problem.dim
+    found: list[tuple[Any, ...]] = []
     meshes = [[Axis(low, high, LABELS[d]) for low, high in part.law.support(TAIL)] for part in problem.parts]
     densities = [p.weight * p.law.on_mesh([a.centres for a in m]) for p, m in zip(problem.parts, meshes, strict=True)]
     peak, clouds = max(density.max() for density in densities), 0
@@ -66,9 +69,8 @@ def _labels(problem: Problem) -> Labels:
         states = np.array([[x, *np.broadcast_to(sides[:, None], (d, *x.shape))], [part.bulk_velocity(x), *edges]])
         cloud, count = label(counted)
         masses, spacing = density.ravel()[held] * widths.prod(), np.outer(widths, np.ones(len(x)))
-        found.append(
-            (states.transpose(0, 3, 1, 2), masses, counted.ravel()[held], clouds + cloud.ravel()[held], spacing)
-        )
+        states, term = states.transpose(0, 3, 1, 2), np.full(len(x), len(found))
+        found.append((states, masses, counted.ravel()[held], clouds + cloud.ravel()[held], spacing, term))
         clouds += count
     return Labels(*(np.concatenate(column, axis=-1) for column in zip(*found, strict=True)))
 
@@ -91,6 +93,15 @@ def _starts_crossed(problem: Problem, labels: Labels) -> bool:
         differs = np.abs(u - u[:, own[nearest]]) > 2 * (slopes + slopes[:, own[nearest]]) + 1e-9 * np.abs(u).max()
         if (differs.any(axis=0) & (gaps <= INSIDE)).any():
             return True
+    return False
+
+
+def _starts_folding(problem: Problem, labels: Labels) -> bool:
+    for term, part in enumerate(problem.parts):
+        if len(own := np.flatnonzero(labels.counted & (labels.term == term))):
+            centres, widths = labels.states[0, :, 0][:, own], labels.spacing[:, own[0]]
+            if folds_at_once(problem, part, centres, widths, part.law.support(TAIL)):
+                return True
     return False
 
 
