@@ -170,6 +170,7 @@ class Cells(Table):
 
 def bin_totals(averages: Array, grid: Grid, edges: Sequence[Array]) -> Array:
     """The integrals of a state over the bins of a histogram."""
-    for i, (axis, cuts) in enumerate(zip(grid.axes, edges, strict=True)):
+    axes = enumerate(zip(grid.axes, edges, strict=True))
+    for i, (axis, cuts) in sorted(axes, key=lambda item: len(item[1][1])):  # shrink first, to fit fewer lines
         averages = integrate(averages, i, axis, cuts)
     return averages

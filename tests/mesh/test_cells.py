@@ -8,6 +8,7 @@ from scipy.special import ndtr
 
 from pdesolve.mesh.cells import Cells, remap
 from pdesolve.mesh.grid import Axis, Grid
+from pdesolve.mesh.survey import survey
 
 
 def gaussian(x):
@@ -40,6 +41,17 @@ def test_a_remap_keeps_totals_positivity_and_velocities(seed, rows, columns):
     assert moved[0].min() >= 0
     velocity = moved[1][moved[0] > 0] / moved[0][moved[0] > 0]
     assert velocity.min() > 0.5 and velocity.max() < 2.5
+
+
+@pytest.mark.parametrize("axis", range(3))
+def test_a_survey_has_the_marginal_and_the_differences(axis):
+    density = np.random.default_rng(0).random((5, 7, 6))
+    found, lines = survey(density, axis), np.moveaxis(density, axis, 0).reshape(density.shape[axis], -1)
+    assert found.profile == pytest.approx(lines.sum(axis=1))
+    assert found.deviation**2 == pytest.approx(np.cov(np.arange(len(lines)), aweights=found.profile, ddof=0))
+    for degree in (0, 2, 4):
+        norm = np.abs(np.diff(np.pad(lines, [(4, 4), (0, 0)]), degree, axis=0)).sum()
+        assert found.differences(degree) == pytest.approx(norm / density.sum())
 
 
 def test_a_point_mass_on_a_step_does_not_ring():

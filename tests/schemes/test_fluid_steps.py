@@ -5,7 +5,7 @@ import pytest
 from fluids import fluid
 
 import pdesolve as ps
-from pdesolve.schemes.fluid import FluidScheme, Orders
+from pdesolve.schemes.fluid import AIM, SMOOTH_STENCIL, SMOOTH_TRAVEL, FluidScheme, Orders
 
 GRID = ps.Grid((-8, 8, 160))
 (X,) = GRID.centres
@@ -23,6 +23,15 @@ def test_a_smooth_flow_takes_fewer_steps_to_a_smaller_error():
     errors = [np.abs(outcome.state[0] - exact.at(1).pdf(X)).sum() for outcome in (upwind, centred)]
     assert errors[1] < 0.5 * errors[0]
     assert centred.run.stages < 0.8 * upwind.run.stages
+
+
+def test_the_smooth_stencil_is_of_seventh_order_and_stable_at_its_step():
+    offsets, waves = np.arange(-3, 5), np.linspace(0, np.pi, 200)
+    averages = np.array([(offsets**k - (offsets - 1.0) ** k) / k for k in range(1, 8)])  # of 1, x, … x⁶ about the face
+    assert averages @ SMOOTH_STENCIL == pytest.approx(np.eye(7)[0], abs=1e-12)
+    slope = np.exp(1j * np.outer(waves, offsets)) @ SMOOTH_STENCIL * (1 - np.exp(-1j * waves))
+    five = (1 - AIM * SMOOTH_TRAVEL * slope) ** 5
+    assert np.abs(0.04 + 0.36 * five + 0.6 * (0.6 + 0.4 * five) * five).max() <= 1 + 1e-12
 
 
 @pytest.mark.parametrize("closure", ["isokinetic", "isothermal"])

@@ -136,6 +136,24 @@ def test_a_tolerance_that_cannot_be_afforded_is_refused_and_not_relaxed():
     assert failure.value.solution.times.tolist() == [0.05]
 
 
+def squeezed_gas(temperature):
+    """It falls into a well from a deviation of 3, and has bounced back by t = 2.5."""
+    return fluid("x^2/2", "isothermal", friction=0.1, temperature=temperature), ps.Gaussian(1, 9), 2.5
+
+
+@pytest.mark.parametrize("tol", [2e-2, 1e-4])
+def test_a_gas_bounces_back_from_a_squeeze_of_five_thousand(tol):
+    model, start, time = squeezed_gas(0.45)
+    solution = ps.solve(model, start, time, tol=tol)
+    assert error_from_gaussian(solution.at(time), ps.exact(model, start, time).at(time), start) <= 3 * tol
+    assert solution.mass == pytest.approx(1, abs=1e-12) and solution.work < 3e7
+
+
+def test_a_bounce_that_cannot_be_followed_is_refused_and_not_lost_in_a_shock():
+    with pytest.raises(ps.AccuracyError, match="squeezed to .* more drag"):
+        ps.solve(*squeezed_gas(0.1), tol=0.05, patience=0.02)
+
+
 def l1_orders(model, start, time, truth, cells, **settings):
     errors = []
     for count in cells:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy.special import entr
 
+from ...errors import AccuracyError
 from ...mesh.cells import Cells
 from ...models.arguments import as_count
 from ...models.hydrodynamic import check_density
@@ -31,6 +32,17 @@ DEFAULT_ORDER = 5
 SMOOTH_RATE = 3  # the least order at which a smooth flow is taken to converge between two runs
 COLLAPSE_REFINEMENT = 0.005  # of the local tolerance, after which a collapsed ensemble is given up
 LEAST_GAIN, MOST_GAIN = 0.25, 3.0  # the difference of two runs over the error of the finer
+TIGHT_SQUEEZE = 300.0  # from which coarse cells can turn a smooth bounce into a shock
+BOUNCE_TOL, BOUNCE_MATCH = 1e-3, 1.25  # such a shock is believed at this local tolerance, if the squeezes match so well
+BOUNCE_REFINEMENT = 1e-3  # of the local tolerance, after which it is given up
+
+
+def _may_have_lost_a_bounce(march: March, check: March, tol: float) -> bool:
+    """A false shock takes most of the energy of a bounce, so two runs that both have one can agree and be wrong."""
+    rebound = math.exp(-march.problem.model.drag * (march.time - march.problem.start.time) / 2)  # that drag would leave
+    if march.tightest < TIGHT_SQUEEZE or not march.was_sharp or rebound <= 3 * tol:
+        return False
+    return march.tol > BOUNCE_TOL or not 1 / BOUNCE_MATCH < march.tightest / check.tightest < BOUNCE_MATCH
 
 
 class Equation:
@@ -55,6 +67,8 @@ class Equation:
         return March(self.problem, self.settings, tol, self.limits, self.crossing_time if may_relax else None)
 
     def tolerance(self, march: March) -> float:
+        """Once it is relaxed, the other runs need not find the shock for themselves."""
+        self.limits.is_relaxed |= march.is_relaxed
         return self.settings.tol * (SHOCK_ALLOWANCE if march.is_relaxed else 1)
 
     def error(self, march: March, check: March) -> float:
@@ -66,6 +80,10 @@ class Equation:
             now = math.log(check.grid.axes[i].width / march.grid.axes[i].width)
             gain = min(max(math.expm1(rate * (so_far + now) / 2), LEAST_GAIN), MOST_GAIN)
             error = max(difference / gain, error)
+        if _may_have_lost_a_bounce(march, check, self.tolerance(march)):
+            if march.tol < BOUNCE_REFINEMENT * self.first_tol:
+                raise AccuracyError(self.limits.squeezed(march.tightest, march.time))
+            return max(error, 2 * self.tolerance(march))
         if error > self.tolerance(march) and march.tol < COLLAPSE_REFINEMENT * self.first_tol:
             self.limits.refuse_collapse(density.cov, march.time, error)
         return error

@@ -21,6 +21,7 @@ STRAINED_CELLS = {1: 20_000, 2: 300_000, 3: 3_000_000}  # by dimension: more tha
 STRAINED_STEP = 1e-6  # of the time that is left
 STRAINED_WORK = 4e9  # updates of a cell along an axis: about half a minute on one core
 STAGE_OVERHEAD, SEGMENT_OVERHEAD = 300, 80_000  # in such updates
+BRIEFEST = 1e3  # the squeeze beyond which a bounce is taken to be no shorter, so that a hopeless one is soon refused
 COLLAPSED = 0.1  # of the spread at the start
 RUNAWAY_GROWTH = 4.0  # of the box, over 12 deviations of the start
 
@@ -28,6 +29,7 @@ RUNAWAY_GROWTH = 4.0  # of the box, over 12 deviations of the start
 class Limits:
     def __init__(self, problem: Problem, settings: Settings, effort: Effort) -> None:
         self.problem, self.settings, self.effort = problem, settings, effort
+        self.is_relaxed = False  # whether an output has had the default tolerance raised, as all later ones will
 
     def admit(self, grid: Grid, now: float) -> None:
         """Refuse a grid before any of it is allocated."""
@@ -43,7 +45,7 @@ class Limits:
             f"at t = {now:.4g} a grid of {grid.shape_text} cells {memory.shortage(needed)}: {way_out}"
         )
 
-    def count(self, grid: Grid, run: Run, now: float, is_sharp: bool) -> None:
+    def count(self, grid: Grid, run: Run, now: float, is_sharp: bool, squeeze: float) -> None:
         """Add up the work of a segment, and end a run that is too hard to finish."""
         problem, settings = self.problem, self.settings
         self.effort.work += run.stages * grid.size
@@ -53,10 +55,12 @@ class Limits:
             return
         work = run.stages * (grid.size * problem.dim + STAGE_OVERHEAD) + SEGMENT_OVERHEAD
         self.effort.strained += work
-        # Hardship is expected to last for a part of the time so far. A segment that an output cut short says little.
-        ahead = work * min(left, (now - problem.start.time) / 2) / run.elapsed if run.steps > 1 else 0.0
+        # Hardship is expected to last for a part of the time so far, and a bounce is as brief as its squeeze is tight.
+        lasts = min(left, (now - problem.start.time) / (2 * min(squeeze, BRIEFEST)))
+        ahead = work * lasts / run.elapsed if run.steps > 1 else 0.0  # a segment that an output cut short says little
         if self.effort.strained + ahead > STRAINED_WORK * settings.patience:
-            raise AccuracyError(self.diagnosis(grid, now, dt))
+            is_bounce = squeeze > BRIEFEST and not problem.model.preconditioner.interacting
+            raise AccuracyError(self.squeezed(squeeze, now) if is_bounce else self.diagnosis(grid, now, dt))
 
     @cached_property
     def _confines(self) -> bool:
@@ -77,6 +81,14 @@ class Limits:
                 f"the place where it stops is known only to {error:.0e}. What would work: earlier times, a tol above "
                 "that, more drag, or closure='isothermal'"
             )
+
+    @staticmethod
+    def squeezed(squeeze: float, now: float) -> str:
+        return (
+            f"by t = {now:.4g} the gas has been squeezed to {1 / squeeze:.0e} of its width, and its bounce cannot be "
+            "followed to the tolerance. What would work: earlier times, a narrower start, more drag or a higher "
+            "temperature"
+        )
 
     def diagnosis(self, grid: Grid, now: float, dt: float) -> str:
         model, settings = self.problem.model, self.settings

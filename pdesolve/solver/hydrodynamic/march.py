@@ -21,6 +21,8 @@ from .placement import first_cells, on_fixed_grid, on_moving_grid
 
 # Of the local tolerance, by dimension: the mass that may lie beyond a face, or leave through one in a step.
 TAIL = {1: 3e-5, 2: 3e-4, 3: 1e-3}
+# Past this squeeze the tail grows as this power of it, up to this part of the tolerance: shed mass against cells.
+FREE_SQUEEZE, HALO_GROWTH, MOST_TAIL = 3.0, 1.5, 0.03
 FIXED_VACUUM = 1e-14  # the mass of all the cells of a fixed grid that count as empty
 LOOSEST_TOL = 0.03  # a second run that is coarser still would say nothing
 FIRST_STEPS = {1: 32, 2: 6, 3: 6}  # by dimension: the cost of a segment against that of redoing one
@@ -38,6 +40,8 @@ SAVED = (
     "room",
     "pushed",
     "errors",
+    "widest",
+    "tightest",
     "log_widths",
     "was_sharp",
     "is_relaxed",
@@ -67,7 +71,8 @@ class March:
         self.resolution = regrid.Resolution(tol, first_tolerance(settings), settings.order, d)
         self.log_widths = np.zeros(d)  # their integral over time
         self.errors, self.was_sharp = np.zeros(d), False
-        self.is_relaxed = False  # whether a shock has raised the default tolerance
+        self.widest, self.tightest = np.zeros(d), 1.0  # the largest scale so far, and the largest squeeze
+        self.is_relaxed = limits.is_relaxed  # whether a shock has raised the default tolerance
         self.scheme: FluidScheme | None = None
         self.gauge: Gauge | None = None
         self._open()
@@ -85,8 +90,16 @@ class March:
     def _is_sharp(self) -> bool:
         return any(reading.is_sharp for reading in self.readings)
 
+    @property
+    def _squeeze(self) -> float:
+        """By how much a gas with pressure is narrower than it has been."""
+        squeezes = (widest / reading.scale for widest, reading in zip(self.widest.tolist(), self.readings, strict=True))
+        return max(1.0, *squeezes) if self.problem.model.pressure else 1.0
+
     def _note_errors(self) -> None:
         self.errors = np.maximum(self.errors, [reading.error + reading.unseen for reading in self.readings])
+        self.widest = np.maximum(self.widest, [reading.scale for reading in self.readings])
+        self.tightest = max(self.tightest, self._squeeze)
         self.was_sharp |= self._is_sharp
 
     def _open(self) -> None:
@@ -124,7 +137,7 @@ class March:
         ]
 
     def step(self, until: float, on_time: Callable[[float], None]) -> None:
-        if self.crossing is not None and self.crossing <= until:
+        if self.limits.is_relaxed or (self.crossing is not None and self.crossing <= until):
             self.is_relaxed = True
         try:
             with np.errstate(all="ignore"):
@@ -146,7 +159,7 @@ class March:
 
     def _segment(self, until: float) -> Outcome:
         """Take some steps, again and on finer cells if the density has grown much too rough in them."""
-        before, tail = self._needs(self.grid, self.readings), TAIL[self.problem.dim] * self.tol
+        before, tail = self._needs(self.grid, self.readings), self._tail()
         widths = [need.next_width() for need in before]
         for _ in range(MOST_ATTEMPTS):
             grid = regrid.next_grid(self.grid, self.state[0], widths, tail, self.room, self.pushed)
@@ -165,6 +178,15 @@ class March:
             change = max(map(regrid.Need.change_since, after, before))
             self.steps = max(round(self.steps * min(max(1.2 / (change + 1e-9), 0.5), 2)), 2)
         return outcome
+
+    def _tail(self) -> float:
+        """The mass that may be shed at a face.
+
+        Gas expands into the vacuum beyond a cut, so in a squeeze it lags behind the rest as a thin halo, and sound
+        carries the news inward. The cut must follow it, or the box would stay wide while its cells shrink.
+        """
+        growth = max(max(self._squeeze / FREE_SQUEEZE, 1) ** HALO_GROWTH, regrid.SHOCK_ALLOWANCE * self.is_relaxed)
+        return min(TAIL[self.problem.dim] * growth, MOST_TAIL) * self.tol
 
     def _make_room(self, outcome: Outcome) -> None:
         """More at the faces that have leaked, and less at the others."""
@@ -197,7 +219,7 @@ class March:
             cell = np.unravel_index(undefined[density[undefined].argmax()], grid.shape)
             point = np.array([line[i] for line, i in zip(grid.centres, cell, strict=True)])
             raise InfeasibleError(model.potential.not_finite(point))
-        self.limits.count(grid, outcome.run, self.time + outcome.run.elapsed, self._is_sharp)
+        self.limits.count(grid, outcome.run, self.time + outcome.run.elapsed, self._is_sharp, self._squeeze)
         return outcome
 
     def _orders(self, grid: Grid, until: float, leak: float) -> Orders:

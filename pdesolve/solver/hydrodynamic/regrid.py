@@ -17,6 +17,7 @@ SHOCK_ALLOWANCE = 100.0  # on the default tolerance, once there is a shock
 SHOCK_CELLS = {1: 128, 2: 14, 3: 4}  # per deviation, by dimension: what is then spent, unless the allowance needs more
 AFFORDABLE_CELLS = {1: 3_000, 2: 70_000, 3: 400_000}  # a jump that the default tolerance needs more for is a shock
 PRESSURELESS_CELLS = 4  # times as many, where there is no shock until trajectories cross
+FORMED_SHOCK_CELLS = 0.25  # times as many beyond a line, once a full jump sets the cells: its error will grow
 MARGIN_SHARPNESS = (0.2, 0.6)  # over which the smooth margin fades, since at a front it would be dear
 JUMP_SHARPNESS = (0.6, 1.6)  # from a coarse but smooth density to a discontinuity
 
@@ -72,7 +73,10 @@ class Resolution:
     def is_shocked(self, grid: Grid, readings: Sequence[Reading], has_pressure: bool) -> bool:
         """Whether there is a discontinuity that the default tolerance cannot be afforded for."""
         needed = [min(self._factor(reading), 1) for reading in readings]
-        affordable = AFFORDABLE_CELLS[self.dim] * (1 if has_pressure else PRESSURELESS_CELLS)
+        affordable: float = AFFORDABLE_CELLS[self.dim] * (1 if has_pressure else PRESSURELESS_CELLS)
+        if has_pressure and self.dim > 1:
+            sharpness = max(reading.sharpness * (reading.error > reading.unseen) for reading in readings)
+            affordable *= _ramp(sharpness, JUMP_SHARPNESS, 1.0, FORMED_SHOCK_CELLS)
         is_jump = any(reading.is_sharp and factor < 1 for reading, factor in zip(readings, needed, strict=True))
         return is_jump and grid.size > affordable * math.prod(needed)
 
