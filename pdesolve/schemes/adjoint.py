@@ -20,7 +20,7 @@ from ..mesh.projection import along, spread
 from ..models.arguments import Array
 from ..models.dynamics import Langevin
 from ..models.laws import tensor_rule
-from . import sweeps
+from . import lines, sweeps
 from .extrapolation import RUNS, SIXTH_ORDER
 from .forces import slopes
 from .kinetic import CELLS_PER_THREAD, plan_pass
@@ -83,7 +83,7 @@ class AdjointScheme:
         return g
 
     def _shift(self, g: Array, plan: sweeps.Pass, shifts: Array) -> None:
-        sweeps.move(g.reshape(-1), plan, sweeps.NO_RELAXATION, shifts, 1e-280, self.threads)
+        sweeps.move(g.reshape(-1), plan, lines.NO_RELAXATION, shifts, 1e-280, self.threads)
 
 
 def _damping(cells: int, travel: float, margin: int) -> sparse.csr_array:

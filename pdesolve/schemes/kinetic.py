@@ -11,14 +11,14 @@ import numpy as np
 from ..mesh import lagrange
 from ..mesh.grid import Axis
 from ..mesh.homes import Held
-from ..mesh.monomials import moment_indices, monomials
+from ..mesh.monomials import moment_indices, monomials, powers
 from ..mesh.phase import HeldTable
 from ..mesh.projection import spread
 from ..models.arguments import Array
 from ..models.dynamics import Langevin
 from ..models.laws import open_mesh
 from ..simd import LANES
-from . import strang, sweeps
+from . import lines, strang, sweeps
 from .forces import slopes
 from .passes import passes_on
 from .roughness import binomials, sweep_error
@@ -26,6 +26,8 @@ from .roughness import binomials, sweep_error
 CELLS_PER_THREAD = 6_000  # below this, waking another thread costs more than it saves
 LEAST_SHARE = 0.03  # of the negligible mass: the weights at the ends of a stencil that are not worth their time
 SKIPPED = {1: 1, 2: 10, 3: 20}  # by dimension: the floor over its safe value, as few of the cells below it are near it
+CACHED_CELLS = 2**20  # beyond these, a drift reads several tiles at a time, which takes scratch memory
+WIDEST_PANEL, PANELS_PER_THREAD = 8, 16  # tiles at most, and at least so many panels, for the balance and the memory
 CELLS_PER_CALL = 2_000_000  # updates between returns to Python, which shows progress and answers Ctrl-C
 
 
@@ -88,7 +90,7 @@ class KineticScheme:
             decay,
             impulse,
             _relaxation(self.grid.velocity, decay, noise, self.least_share),
-            sweeps.NO_RELAXATION,
+            lines.NO_RELAXATION,
             np.empty(0) if travel is None else self.middle + travel,
             self.offset,
             self.middle.copy(),
@@ -138,13 +140,19 @@ def plan_pass(
     shape: tuple[int, ...], blocks: int, stride: int, terms: Array, order: int, threads: int, least_share: float = 0.0
 ) -> sweeps.Pass:
     """Shares of a cell below `least_share` go to the nearest cell that gets a larger one."""
-    size = sweeps.scratch_size(shape, order + 1)
+    is_large = stride and math.prod(shape) * blocks > CACHED_CELLS
+    panel = min(max(blocks // (LANES * threads * PANELS_PER_THREAD), 1), WIDEST_PANEL) if is_large else 1
+    size = sweeps.scratch_size(shape, order + 1, panel)
     memory = np.empty(threads * size + LANES)
     scratch = memory[-memory.ctypes.data // 8 % LANES :][: threads * size].reshape(threads, size)
     sums, leaks = np.zeros((blocks, len(terms))), np.zeros((-(-blocks // LANES), len(shape), 2))
     kept = max(int((_largest_shares(order + 1) > least_share).sum()) - 1, 0)
     starts = stride * np.arange(math.prod(shape) if stride else 0)
-    return sweeps.Pass(np.array(shape), starts, 1 / lagrange.denominators(order + 1), kept, terms, sums, leaks, scratch)
+    nodes, last = (
+        1 / lagrange.denominators(order + 1),
+        np.array([axes.count(len(shape) - 1) for axes in powers(len(shape))]),
+    )
+    return sweeps.Pass(np.array(shape), starts, panel, nodes, kept, terms, last, sums, leaks, scratch)
 
 
 @lru_cache
@@ -154,19 +162,19 @@ def _largest_shares(taps: int) -> Array:
 
 
 @lru_cache(maxsize=6)
-def _relaxation(axes: tuple[Axis, ...], decay: float, noise: float, least_share: float) -> sweeps.Relaxation:
+def _relaxation(axes: tuple[Axis, ...], decay: float, noise: float, least_share: float) -> lines.Relaxation:
     """The Ornstein–Uhlenbeck propagator: each cell's mass goes to a Gaussian nearer to the middle of the box."""
     if decay == 1:
-        return sweeps.NO_RELAXATION
+        return lines.NO_RELAXATION
     middles = [(axis.low + axis.high) / 2 for axis in axes]
     bands = [spread(axis, c + decay * (axis.centres - c), noise) for axis, c in zip(axes, middles, strict=True)]
     bands = [band.trimmed(least_share) for band in bands]
     cells = max(axis.cells for axis in axes)
-    width = int(min(cells, (max(band.weights.shape[1] for band in bands) + sweeps.ROWS + 1) / max(decay, 1e-9) + 2))
-    rows = (len(axes), -(-cells // sweeps.ROWS))
-    matrix = sweeps.Relaxation(
-        np.zeros((*rows, width, sweeps.ROWS)), np.zeros(rows, int), np.full(rows, -1), np.zeros((len(axes), 2, cells))
+    width = int(min(cells, (max(band.weights.shape[1] for band in bands) + lines.ROWS + 1) / max(decay, 1e-9) + 2))
+    rows = (len(axes), -(-cells // lines.ROWS))
+    matrix = lines.Relaxation(
+        np.zeros((*rows, width, lines.ROWS)), np.zeros(rows, int), np.full(rows, -1), np.zeros((len(axes), 2, cells))
     )
     for axis, band in enumerate(bands):
-        sweeps.pack_rows(*band, matrix, axis)
+        lines.pack_rows(*band, matrix, axis)
     return matrix

@@ -10,7 +10,7 @@ from ..mesh.homes import Indices
 from ..mesh.phase import HeldTable
 from ..models.arguments import Array
 from ..simd import LANES
-from . import strang, sweeps
+from . import lines, strang, sweeps
 from .roughness import binomials, differences, sampled_differences, sampled_lines
 from .strang import Flight, Layout
 
@@ -53,7 +53,7 @@ class StagedPasses(Passes, ABC):
                     self._measure(layout.shape, layout.binomials, stage // 2, run.roughness[stage // 2])
 
     @abstractmethod
-    def _kick(self, layout: Layout, matrix: sweeps.Relaxation, shifts: Array) -> None: ...
+    def _kick(self, layout: Layout, matrix: lines.Relaxation, shifts: Array) -> None: ...
 
     @abstractmethod
     def _drift(self, layout: Layout, shifts: Array) -> None: ...
@@ -67,7 +67,7 @@ class RankPasses(StagedPasses):
 
     home: "Ranks"
 
-    def _kick(self, layout: Layout, matrix: sweeps.Relaxation, shifts: Array) -> None:
+    def _kick(self, layout: Layout, matrix: lines.Relaxation, shifts: Array) -> None:
         mine = shifts.take(self.home.rows(self.table.positions), axis=1)
         sweeps.move(self.f.reshape(-1), layout.kick, matrix, mine, layout.floor, layout.threads)
 
@@ -83,7 +83,7 @@ class RankPasses(StagedPasses):
         def drift(block: Array, columns: slice) -> Array:
             leaks = whole.leaks[columns.start // LANES :][: -(-block.shape[1] // LANES)]
             plan, part = whole._replace(starts=arrivals * block.shape[1], leaks=leaks), shifts[:, columns].copy()
-            sweeps.move(block.reshape(-1), plan, sweeps.NO_RELAXATION, part, layout.floor, layout.threads)
+            sweeps.move(block.reshape(-1), plan, lines.NO_RELAXATION, part, layout.floor, layout.threads)
             return block
 
         self.home.exchange(self.f, positions, drift, self.f, positions)

@@ -8,6 +8,8 @@ from numba import njit
 
 from ..mesh.homes import Indices
 from ..models.arguments import Array
+from ..simd import LANES, larger, splat, store, total
+from .lines import PAD, ROWS, swept_rows, table_size
 
 SAMPLED_SHARE = 1 / 24  # of the lines along an axis: the cost of measuring against its noise
 SAMPLED_LEAST, SAMPLED_ROOTS = 48, 4.0  # and no more than this many square roots of their number
@@ -60,21 +62,23 @@ def sampled_lines(shape: Indices, axis: int, phase: int) -> tuple[Indices, int, 
     return firsts, stride, lines / count
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"})
+@njit(cache=True)
 def differences(f: Array, firsts: Indices, stride: int, n: int, weights: Array) -> float:
-    """The 1-norm of those lines of the flat `f`, each of `n` cells, convolved with `weights`."""
-    half, norm = len(weights) // 2, 0.0
-    line, difference = np.zeros(n + 2 * half), np.empty(n)
-    for first in firsts:
-        for j in range(n):
-            line[half + j], difference[j] = f[first + j * stride], 0.0
-        for k in range(len(weights)):
-            weight, shifted = weights[k], line[k:]
+    """The 1-norm of those lines of the flat `f`, each of `n` cells, convolved with the symmetric `weights`."""
+    half, norm = min(len(weights) // 2, n), splat(0.0)
+    line, table = np.zeros((n + 1) * LANES), np.zeros(table_size(n) * LANES)
+    for q in range(-half, half + 1):
+        store(table, (PAD + n + q) * LANES, splat(weights[len(weights) // 2 + q]))
+    for at in range(0, len(firsts), LANES):
+        for lane in range(LANES):
+            first, is_there = firsts[min(at + lane, len(firsts) - 1)], at + lane < len(firsts)
             for j in range(n):
-                difference[j] += weight * shifted[j]
-        for j in range(n):
-            norm += abs(difference[j])
-    return norm
+                line[np.uint64(j * LANES + lane)] = f[np.uint64(first + j * stride)] * is_there
+        for i in range(0, n, ROWS):
+            rows = swept_rows(line, 0, n, table, n, -half, half, i)
+            for row in range(min(ROWS, n - i)):
+                norm += larger(rows[row], splat(0.0) - rows[row])
+    return total(norm)
 
 
 @njit(cache=True)

@@ -1,10 +1,11 @@
-"""The kernel that moves the density: upwind flux sweeps, and the friction-and-noise matrix, on tiles of blocks.
+"""The CPU's kernel, which moves the density tile by tile.
 
 A *block* is all velocities at one position, or all positions at one velocity. It moves rigidly. Eight blocks make a
 *tile*, stored as tile[cell, lane], so that every operation along any axis is on whole aligned vectors. A tile is
-copied out of the density, worked on in cache along each of its axes, and copied back.
+copied out of the density, worked on in cache along each of its axes, the last one first, and copied back.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,29 +15,12 @@ from numba.extending import register_jitable
 from ..mesh.homes import Indices
 from ..models.arguments import Array
 from ..simd import LANES, exceeds, load, splat, store, total, transpose
+from .lines import ROWS, Relaxation, end_shares, flux_weights, landing, relaxed_rows, swept_rows, table_size
 
-ROWS = 4  # outputs summed at a time: as many as the registers hold
-PAD = ROWS + 2  # zeros at each end of a table of shares, which the sums run into
 TILES_PER_TURN = 4  # consecutive tiles that one thread takes, so that threads seldom share a cache line
 
 _inner = njit(inline="always", error_model="numpy")
 _compiled = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
-
-
-class Relaxation(NamedTuple):
-    """One banded matrix per axis of a block, in groups of ROWS rows.
-
-    Row ROWS·g + i of axis a takes `weights[a, g, k, i]` of the cell `first[a, g] + k`, up to the cell `last[a, g]`.
-    Cell j loses `leaks[a, 0, j]` through the low face of the box, and `leaks[a, 1, j]` through the high one.
-    """
-
-    weights: Array
-    first: Indices
-    last: Indices
-    leaks: Array
-
-
-NO_RELAXATION = Relaxation(np.zeros((0, 0, 0, 0)), np.zeros((0, 0), int), np.zeros((0, 0), int), np.zeros((0, 0, 0)))
 
 
 class Pass(NamedTuple):
@@ -44,58 +28,70 @@ class Pass(NamedTuple):
 
     shape: Indices  # of a block
     starts: Indices  # where the first block's cells stand if the blocks are adjacent; empty if the cells are
-    nodes: Array  # see _flux_weights
+    panel: int  # tiles that are copied together, which lets adjacent blocks be read in long runs
+    nodes: Array  # see flux_weights
     kept: int
-    terms: Array  # (q, cells): summed against each block after it has moved
+    terms: Array  # (q, cells): monomials, summed against each block after it has moved
+    powers: Indices  # of the last axis in each of them
     sums: Array  # (blocks, q), written
     leaks: Array  # (tiles, axes, 2), added to: the sum of the values that left through each face
     scratch: Array  # (threads, scratch_size), aligned
 
 
-@register_jitable
-def _table_size(n: int, taps: int) -> int:
-    return 2 * (n + taps + PAD) + taps + 2
-
-
-def scratch_size(shape: tuple[int, ...], taps: int) -> int:
+def scratch_size(shape: tuple[int, ...], taps: int, panel: int) -> int:
     """Floats that one thread needs for blocks of this shape."""
-    return LANES * (int(np.prod(shape)) + max(shape) + 1 + 2 * _table_size(max(shape), taps) + taps + 2)
+    return LANES * (panel * (math.prod(shape) + 1) + max(shape) + 1 + 2 * table_size(max(shape)) + taps + 16)
 
 
 @_compiled
-def _copy_tile(f: Array, start: int, lanes: int, cells: int, starts: Indices, tile: Array, back: bool) -> None:
-    """Between the tile and f[start + starts[cell] + lane], or f[start + lane·cells + cell] with no `starts`."""
-    done = 0
-    if lanes == LANES and len(starts):
-        done = cells
-        for cell in range(cells):
+def _copy_panel(
+    f: Array, start: int, blocks: int, starts: Indices, tiles: Array, begin: int, end: int, back: bool
+) -> None:
+    """Between f[start + starts[cell] + block] and consecutive tiles, for the cells from `begin` up to `end`."""
+    pitch, whole = (len(starts) + 1) * LANES, blocks // LANES
+    for cell in range(begin, end):
+        at, to = start + starts[np.uint64(cell)], cell * LANES
+        for _ in range(whole):
             if back:
-                store(f, start + starts[np.uint64(cell)], load(tile, cell * LANES))
+                store(f, at, load(tiles, to))
             else:
-                store(tile, cell * LANES, load(f, start + starts[np.uint64(cell)]))
-    elif lanes == LANES:
-        done = cells - cells % LANES
-        for cell in range(0, done, LANES):
+                store(tiles, to, load(f, at))
+            at, to = at + LANES, to + pitch
+        if blocks % LANES and not back:
+            store(tiles, to, splat(0.0))
+        for lane in range(blocks % LANES):
             if back:
-                transpose(tile, cell * LANES, LANES, f, start + cell, cells)
+                f[at + lane] = tiles[to + lane]
             else:
-                transpose(f, start + cell, cells, tile, cell * LANES, LANES)
-    for cell in range(done, cells):
+                tiles[to + lane] = f[at + lane]
+
+
+@_compiled
+def _turn_tile(f: Array, start: int, blocks: int, cells: int, tile: Array, begin: int, end: int, back: bool) -> None:
+    """The same between f[start + block·cells + cell] and one tile."""
+    begin -= begin % LANES
+    while begin < end and blocks == LANES and cells >= LANES:
+        cell = min(begin, cells - LANES)
+        if back:
+            transpose(tile, cell * LANES, LANES, f, start + cell, cells)
+        else:
+            transpose(f, start + cell, cells, tile, cell * LANES, LANES)
+        begin += LANES
+    for cell in range(begin, end):
         if not back:
             store(tile, cell * LANES, splat(0.0))
-        for lane in range(lanes):
-            at = start + (starts[cell] + lane if len(starts) else lane * cells + cell)
+        for lane in range(blocks):
             if back:
-                f[at] = tile[cell * LANES + lane]
+                f[start + lane * cells + cell] = tile[cell * LANES + lane]
             else:
-                tile[cell * LANES + lane] = f[at]
+                tile[cell * LANES + lane] = f[start + lane * cells + cell]
 
 
 @_inner
-def _held_range(tile: Array, at: int, step: int, n: int, negligible: float) -> tuple[int, int]:
-    """The cells of a line from the first to the last that holds mass in any lane."""
-    level, low, high = splat(negligible), 0, n
-    while low < n and not exceeds(load(tile, at + low * step), level):
+def _held_range(tile: Array, at: int, step: int, low: int, high: int, floor: float) -> tuple[int, int]:
+    """The range of mass of a line, which is known to lie between `low` and `high`."""
+    level = splat(floor)
+    while low < high and not exceeds(load(tile, at + low * step), level):
         low += 1
     while high > low and not exceeds(load(tile, at + (high - 1) * step), level):
         high -= 1
@@ -103,166 +99,130 @@ def _held_range(tile: Array, at: int, step: int, n: int, negligible: float) -> t
 
 
 @_inner
-def _add_rows(tile: Array, to: int, step: int, count: int, a: Any, b: Any, c: Any, d: Any) -> None:
-    store(tile, to, load(tile, to) + a)
+def _add_rows(tile: Array, to: int, step: int, count: int, rows: tuple[Any, ...]) -> None:
+    store(tile, to, load(tile, to) + rows[0])
     if count > 1:
-        store(tile, to + step, load(tile, to + step) + b)
+        store(tile, to + step, load(tile, to + step) + rows[1])
     if count > 2:
-        store(tile, to + 2 * step, load(tile, to + 2 * step) + c)
+        store(tile, to + 2 * step, load(tile, to + 2 * step) + rows[2])
     if count > 3:
-        store(tile, to + 3 * step, load(tile, to + 3 * step) + d)
+        store(tile, to + 3 * step, load(tile, to + 3 * step) + rows[3])
 
 
 @_compiled
-def _flux_weights(shifts: Array, n: int, nodes: Array, kept: int, work: Array, beyond: Array) -> tuple[int, int]:
-    """Fill `beyond[PAD + q − least]` with the share of a cell j that crosses into the cells from j + q on.
+def _move_along(
+    tile: Array, plan: Pass, matrix: Relaxation, axis: int, shifts: Array, floor: float, work: Array, leaks: Array
+) -> tuple[int, int]:
+    """Relax each line along one axis, and then sweep it. Returns the span of the cells that have changed.
 
-    That is its weight in the flux through the face before j + q: the mass in the strip of m + α cells that crosses the
-    face, under the polynomial on the 2r + 1 cells about the upwind one. The polynomial's primitive interpolates, so the
-    shares are tail sums of the Lagrange weights at α on the nodes −r … r + 1, whose denominators are in `nodes`.
-    Only the nodes within `kept` of the middle pass any mass. Returns `least` and the largest q that any lane reaches.
+    The start of `work` holds, by axis, bounds on where the tile has mass, which are brought up to date.
     """
-    taps, r, one = len(nodes), len(nodes) // 2 - 1, splat(1.0)
-    wholes, mask, tails = work[:LANES], work[LANES : 2 * LANES], work[2 * LANES :]
-    lowest, highest = n + taps, -n - taps
-    for lane in range(LANES):
-        shift = min(max(shifts[min(lane, len(shifts) - 1)], -n - taps), n + taps)
-        wholes[lane] = np.floor(shift)
-        mask[lane] = shift - wholes[lane]
-        lowest, highest = min(lowest, int(wholes[lane])), max(highest, int(wholes[lane]))
-    fraction, product = load(mask, 0), one
-    for o in range(taps):
-        store(tails, o * LANES, product * splat(nodes[o]))
-        product *= fraction - splat(o - r)
-    product, tail = one, splat(0.0)
-    for o in range(taps - 1, 0, -1):
-        tail += load(tails, o * LANES) * product
-        product *= fraction - splat(o - r)
-        store(tails, o * LANES, tail)
-    tails = tails[(r - kept) * LANES :]
-    store(tails, 0, one)
-
-    size = highest - lowest + 2 * kept + 2 + 2 * PAD
-    for q in range(size):
-        store(beyond, q * LANES, splat(0.0))
-    for lane in range(LANES):  # the lanes that move by the same whole cells go together
-        whole, is_first = wholes[lane], True
-        for other in range(LANES):
-            mask[other] = wholes[other] == whole
-            is_first &= other >= lane or wholes[other] != whole
-        if is_first:
-            chosen, origin = load(mask, 0), PAD + int(whole) - lowest
-            for q in range(origin + 2 * kept + 2):
-                store(beyond, q * LANES, load(beyond, q * LANES) + chosen * load(tails, max(q - origin, 0) * LANES))
-    return lowest - kept, highest + kept + 1
-
-
-@_compiled
-def _sweep(
-    tile: Array, cells: int, n: int, stride: int, shifts: Array, plan: Pass, floor: float, work: Array, leaks: Array
-) -> None:
-    """Move each lane by its shift along one axis: a cell gains the flux through one face, and loses the next one's.
-
-    No flux passes the faces beyond where a line's range of mass lands, and cells outside that range stay where they
-    are, so the mass is exact whatever `floor` is. The cells −1 and n stand for the outside of the box.
-    """
-    r, step, room = plan.kept, stride * LANES, _table_size(n, len(plan.nodes)) * LANES
-    beyond, shares, line = work[:room], work[room : 2 * room], work[2 * room :]
-    least, most = _flux_weights(shifts, n, plan.nodes, r, line, beyond)
-    origin = PAD - least
-    for q in range(most + origin + PAD):
-        store(shares, q * LANES, load(beyond, q * LANES) - load(beyond, (q + 1) * LANES))
-
+    d, n = len(plan.shape), plan.shape[axis]
+    box, room = work[:LANES], table_size(n) * LANES
+    beyond, shares, line = work[LANES : LANES + room], work[LANES + room : LANES + 2 * room], work[LANES + 2 * room :]
+    near, far = d - 1 - (axis == d - 1), int(axis == 0)  # the other axes, if there are so many
+    step, near_step, far_step = _step(plan.shape, axis), _step(plan.shape, near), _step(plan.shape, far)
+    near_low, near_high = (int(box[2 * near]), int(box[2 * near + 1])) if d > 1 else (0, 1)
+    far_low, far_high = (int(box[2 * far]), int(box[2 * far + 1])) if d > 2 else (0, 1)
+    scan_low, scan_high = int(box[2 * axis]), int(box[2 * axis + 1])
+    for other in range(d):
+        box[2 * other], box[2 * other + 1] = plan.shape[other], 0
+    least, most, begin, end = 1, 0, len(tile), 0
     below = above = zero = splat(0.0)
-    for slab in range(0, cells * LANES, n * step):
-        for at in range(slab, slab + step, LANES):
-            low, high = _held_range(tile, at, step, n, floor)
+
+    for outer in range(far_low, far_high):
+        for inner in range(near_low, near_high):
+            at = outer * far_step + inner * near_step
+            low, high = _held_range(tile, at, step, scan_low, scan_high, floor)
             if low == high:
                 continue
-            first = min(max(low + least + r, -1), n - 1)
-            last = min(first + 1 + (max(high + most - r - first - 2, 0) + ROWS - 1) // ROWS * ROWS, n)
-            to_first = to_last = zero
-            for j in range(low, high):
-                f = load(tile, at + j * step)
-                store(line, j * LANES, f)
-                store(tile, at + j * step, zero)
-                to_first += f * (splat(1.0) - load(beyond, (origin + min(max(first + 1 - j, least), most + 1)) * LANES))
-                to_last += f * load(beyond, (origin + min(max(last - j, least), most + 1)) * LANES)
-            store(line, high * LANES, zero)
-            if first < 0:
-                below += to_first
-            else:
-                store(tile, at + first * step, load(tile, at + first * step) + to_first)
-            if last == n:
-                above += to_last
-            else:
-                store(tile, at + last * step, load(tile, at + last * step) + to_last)
-
-            for i in range(first + 1, last, ROWS):
-                a = b = c = d = zero
-                j, end = max(low, i - most), min(high, i + ROWS - least)
-                while j < end:
-                    q, f, g = (origin + i - j) * LANES, load(line, j * LANES), load(line, (j + 1) * LANES)
-                    w0, w1, w2 = load(shares, q), load(shares, q + LANES), load(shares, q + 2 * LANES)
-                    a = a + g * load(shares, q - LANES) + f * w0
-                    b = b + g * w0 + f * w1
-                    c = c + g * w1 + f * w2
-                    d = d + g * w2 + f * load(shares, q + 3 * LANES)
-                    j += 2
-                _add_rows(tile, at + i * step, step, last - i, a, b, c, d)
+            lowest, highest = low, high
+            if len(matrix.weights):
+                firsts, lasts, losses = matrix.first[axis], matrix.last[axis], matrix.leaks[axis]
+                for j in range(low, high):
+                    f = load(tile, at + j * step)
+                    store(line, j * LANES, f)
+                    below += splat(losses[0, np.uint64(j)]) * f
+                    above += splat(losses[1, np.uint64(j)]) * f
+                    store(tile, at + j * step, zero)
+                for group in range((n + ROWS - 1) // ROWS):
+                    i, first, last = group * ROWS, max(firsts[group], low), min(lasts[group] + 1, high)
+                    if first < last:
+                        rows = relaxed_rows(line, first, last, matrix.weights[axis, group], firsts[group])
+                        _add_rows(tile, at + i * step, step, n - i, rows)
+                        lowest, highest = min(lowest, i), max(highest, min(i + ROWS, n))
+                low, high = _held_range(tile, at, step, lowest, highest, floor)
+            if low < high:
+                if least > most:
+                    least, most = flux_weights(shifts, n, plan.nodes, plan.kept, line, beyond, shares)
+                first, last = landing(low, high, least, most, plan.kept, n)
+                to_first = to_last = zero
+                for j in range(low, high):
+                    f, (first_share, last_share) = load(tile, at + j * step), end_shares(beyond, n, first, last, j)
+                    store(line, j * LANES, f)
+                    store(tile, at + j * step, zero)
+                    to_first, to_last = to_first + f * first_share, to_last + f * last_share
+                store(line, high * LANES, zero)
+                if first < 0:
+                    below += to_first
+                else:
+                    store(tile, at + first * step, load(tile, at + first * step) + to_first)
+                if last == n:
+                    above += to_last
+                else:
+                    store(tile, at + last * step, load(tile, at + last * step) + to_last)
+                for i in range(first + 1, last, ROWS):
+                    _add_rows(
+                        tile, at + i * step, step, last - i, swept_rows(line, low, high, shares, n, least, most, i)
+                    )
+                low, high = max(first, 0), min(last + 1, n)
+                lowest, highest = min(lowest, low), max(highest, high)
+                _widen(box, axis, low, high)
+                if d > 1:
+                    _widen(box, near, inner, inner + 1)
+                if d > 2:
+                    _widen(box, far, outer, outer + 1)
+            begin, end = min(begin, at + lowest * step), max(end, at + (highest - 1) * step + LANES)
     leaks[0] += total(below)
     leaks[1] += total(above)
+    return begin // LANES, end // LANES
+
+
+@_inner
+def _step(shape: Indices, axis: int) -> int:
+    step = LANES
+    for later in range(axis + 1, len(shape)):
+        step *= shape[later]
+    return step
+
+
+@_inner
+def _widen(box: Array, axis: int, low: int, high: int) -> None:
+    box[2 * axis], box[2 * axis + 1] = min(box[2 * axis], low), max(box[2 * axis + 1], high)
 
 
 @_compiled
-def _relax(
-    tile: Array, cells: int, n: int, stride: int, matrix: Relaxation, axis: int, floor: float, line: Array, leaks: Array
-) -> None:
-    """f_i ← Σ_j A_ij f_j along one axis, for the cells j in each line's range of mass."""
-    weights, first, last, losses = matrix.weights[axis], matrix.first[axis], matrix.last[axis], matrix.leaks[axis]
-    step, below, above = stride * LANES, splat(0.0), splat(0.0)
-    for slab in range(0, cells * LANES, n * step):
-        for at in range(slab, slab + step, LANES):
-            low, high = _held_range(tile, at, step, n, floor)
-            for j in range(low, high):
-                f = load(tile, at + j * step)
-                store(line, j * LANES, f)
-                below += splat(losses[0, np.uint64(j)]) * f
-                above += splat(losses[1, np.uint64(j)]) * f
-                store(tile, at + j * step, splat(0.0))
-            for group in range((n + ROWS - 1) // ROWS if low < high else 0):
-                begin, end, band = max(first[group], low), min(last[group] + 1, high), weights[group]
-                if begin >= end:
-                    continue
-                a = b = c = d = splat(0.0)
-                for j in range(begin, end):
-                    f, k = load(line, j * LANES), np.uint64(j - first[group])
-                    a += splat(band[k, 0]) * f
-                    b += splat(band[k, 1]) * f
-                    c += splat(band[k, 2]) * f
-                    d += splat(band[k, 3]) * f
-                _add_rows(tile, at + group * ROWS * step, step, n - group * ROWS, a, b, c, d)
-    leaks[0] += total(below)
-    leaks[1] += total(above)
-
-
-@_compiled
-def _tally(tile: Array, cells: int, terms: Array, work: Array, sums: Array) -> None:
-    """sums[lane, q] = Σ terms[q, cell] · tile[cell, lane]."""
-    for q in range(0, len(terms), 3):  # three at a time, so that no sum waits for its last addition
-        one, two, three = terms[q], terms[min(q + 1, len(terms) - 1)], terms[min(q + 2, len(terms) - 1)]
+def _tally(tile: Array, plan: Pass, work: Array, sums: Array) -> None:
+    """sums[lane, q] = Σ terms[q, cell] · tile[cell, lane], from three sums along each line of the last axis."""
+    terms, n, d = plan.terms, plan.shape[-1], len(plan.shape)
+    along, squares, parts = terms[d], terms[-1], work[: 3 * LANES]
+    totals = work[3 * LANES :]
+    for q in range(len(terms)):
+        store(totals, q * LANES, splat(0.0))
+    for row in range(0, terms.shape[1], n):
         a = b = c = splat(0.0)
-        for cell in range(cells):
-            f = load(tile, cell * LANES)
-            a += splat(one[np.uint64(cell)]) * f
-            b += splat(two[np.uint64(cell)]) * f
-            c += splat(three[np.uint64(cell)]) * f
-        store(work, 0, a)
-        store(work, LANES, b)
-        store(work, 2 * LANES, c)
-        for k in range(min(3, len(terms) - q)):
-            for lane in range(len(sums)):
-                sums[lane, q + k] = work[k * LANES + lane]
+        for j in range(n):
+            f = load(tile, (row + j) * LANES)
+            a, b, c = a + f, b + splat(along[np.uint64(j)]) * f, c + splat(squares[np.uint64(j)]) * f
+        store(parts, 0, a)
+        store(parts, LANES, b * splat(1 / along[0]))
+        store(parts, 2 * LANES, c * splat(1 / squares[0]))
+        for q in range(len(terms)):
+            term = splat(terms[q, row]) * load(parts, plan.powers[q] * LANES)
+            store(totals, q * LANES, load(totals, q * LANES) + term)
+    for q in range(len(terms)):
+        for lane in range(len(sums)):
+            sums[lane, q] = totals[q * LANES + lane]
 
 
 @_compiled
@@ -272,26 +232,30 @@ def move_blocks(
     """Apply `matrix`, if any, to this thread's share of the blocks, then move them by `shifts[axis, block]`."""
     blocks = shifts.shape[1]
     cells = len(f) // max(blocks, 1)
-    tile, work = plan.scratch[thread, : cells * LANES], plan.scratch[thread, cells * LANES :]
-    for index in range(len(plan.leaks)):
-        if index // TILES_PER_TURN % threads != thread:
+    pitch = (cells + 1) * LANES
+    tiles, work = plan.scratch[thread, : plan.panel * pitch], plan.scratch[thread, plan.panel * pitch :]
+    for start in range(0, blocks, plan.panel * LANES):
+        if start // LANES // max(plan.panel, TILES_PER_TURN) % threads != thread:
             continue
-        block = index * LANES
-        lanes, start = min(LANES, blocks - block), block if len(plan.starts) else block * cells
-        _copy_tile(f, start, lanes, cells, plan.starts, tile, False)
-        held = 0
-        while held < cells and not exceeds(load(tile, held * LANES), splat(floor)):
-            held += 1
-        if held < cells:
-            stride = cells
+        count, begin, end = min(plan.panel * LANES, blocks - start), cells, 0
+        if len(plan.starts):
+            _copy_panel(f, start, count, plan.starts, tiles, end, begin, False)
+        else:
+            _turn_tile(f, start * cells, count, cells, tiles, end, begin, False)
+        for block in range(start, start + count, LANES):
+            tile, last = tiles[(block - start) // LANES * pitch :][: cells * LANES], min(block + LANES, blocks)
             for axis, n in enumerate(plan.shape):
-                stride //= n
-                leaks = plan.leaks[index, axis]
-                if len(matrix.weights):
-                    _relax(tile, cells, n, stride, matrix, axis, floor, work, leaks)
-                _sweep(tile, cells, n, stride, shifts[axis, block : block + lanes], plan, floor, work, leaks)
-            _copy_tile(f, start, lanes, cells, plan.starts, tile, True)
-        _tally(tile, cells, plan.terms, work, plan.sums[block : block + lanes])
+                work[2 * axis], work[2 * axis + 1] = 0, n
+            for axis in range(len(plan.shape) - 1, -1, -1):
+                leaks = plan.leaks[block // LANES, axis]
+                low, high = _move_along(tile, plan, matrix, axis, shifts[axis, block:last], floor, work, leaks)
+                begin, end = min(begin, low), max(end, high)
+            if len(plan.terms):
+                _tally(tile, plan, work, plan.sums[block:last])
+        if len(plan.starts):
+            _copy_panel(f, start, count, plan.starts, tiles, begin, end, True)
+        else:
+            _turn_tile(f, start * cells, count, cells, tiles, begin, end, True)
 
 
 @njit(cache=True, parallel=True)
@@ -307,20 +271,3 @@ def move(f: Array, plan: Pass, matrix: Relaxation, shifts: Array, floor: float, 
         move_blocks(f, plan, matrix, shifts, floor, threads - 1, threads)
     else:
         move_blocks_in_threads(f, plan, matrix, shifts, floor, threads)
-
-
-@njit(cache=True)
-def pack_rows(first: Indices, shares: Array, matrix: Relaxation, axis: int) -> None:
-    """Enter the matrix whose column j has `shares[j]` from the row `first[j]` on. `first` must not decrease."""
-    n, band = shares.shape
-    for j in range(n):
-        for k in range(band):
-            row = first[j] + k
-            if not 0 <= row < n:
-                matrix.leaks[axis, int(row > 0), j] += shares[j, k]
-            elif shares[j, k]:
-                group = row // ROWS
-                if matrix.last[axis, group] < 0:
-                    matrix.first[axis, group] = j
-                matrix.last[axis, group] = j
-                matrix.weights[axis, group, j - matrix.first[axis, group], row % ROWS] = shares[j, k]
