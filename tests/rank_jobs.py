@@ -115,7 +115,7 @@ def failures(comm, folder):
 def memory(comm, folder):
     """The peak of a stored run that regrids and takes checkpoints, in copies of its grid."""
     start = ps.solve(PLANE, PLANE_START, 0.1, tol=0.1, comm=comm, path=folder / "warm").at(0.1)
-    grid = ps.Grid((-5, 5, 41), (-6, 6, 41))
+    grid = ps.Grid((-5, 5, 49), (-6, 6, 49))
     tracemalloc.start()
     solution = ps.solve(PLANE, start, [0.2, 0.3], grid=grid, dt=0.1, order=9, tol=0.5, comm=comm, path=folder / "large")
     solution.at(0.3).marginal("x1", "v1")
@@ -124,7 +124,7 @@ def memory(comm, folder):
     return peak / (8 * solution.frames[0].grid.size)
 
 
-def stop_stored(folder, comm, at):
+def stop_stored(folder, at, **back_end):
     """Go on with the stored run, and stop it where it would record output number `at`."""
 
     def stopping(source, target):
@@ -134,7 +134,7 @@ def stop_stored(folder, comm, at):
 
     replace, os.replace = os.replace, stopping
     try:
-        return failure(lambda: ps.solve(*STORED, path=folder, comm=comm))
+        return failure(lambda: ps.solve(*STORED, path=folder, **back_end))
     finally:
         os.replace = replace
 
@@ -142,7 +142,7 @@ def stop_stored(folder, comm, at):
 def storage(comm, folder):
     """Each run was begun by one process, and has a checkpoint."""
     finished = ps.solve(*STORED, path=folder / "finished", comm=comm)
-    return {"finished": read(finished), "work": finished.work, "stop": stop_stored(folder / "relay", comm, 2)}
+    return {"finished": read(finished), "work": finished.work, "stop": stop_stored(folder / "relay", 2, comm=comm)}
 
 
 if __name__ == "__main__":

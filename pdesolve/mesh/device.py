@@ -18,6 +18,10 @@ class Device(Home):
     def __init__(self, cupy: Any) -> None:
         self.xp = cupy
 
+    @property
+    def threads(self) -> int:
+        return 1
+
     def put(self, array: Any) -> Held:
         return self.xp.asarray(array.toarray() if sparse.issparse(array) else np.ascontiguousarray(array))
 

@@ -4,7 +4,9 @@
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from typing import Any, TypeVar
 
 import numba
@@ -18,6 +20,8 @@ from . import memory
 Held = Any  # an array of the home's own kind
 Indices = NDArray[np.int64]
 T = TypeVar("T")
+
+PIECES_PER_THREAD = 3  # with fewer, starting a thread costs more than it saves
 
 
 class Home:
@@ -54,14 +58,35 @@ class Home:
         step = max(self.piece // cells_each, 1)
         return [slice(at, min(at + step, count)) for at in range(0, count, step)]
 
+    def each(self, task: Callable[[slice], T], cuts: list[slice]) -> list[T]:
+        """The results of a `task` that spends its time in NumPy, which lets threads share the `cuts`."""
+        threads = min(self.threads, len(cuts) // PIECES_PER_THREAD)
+        if threads < 2:
+            return [task(cut) for cut in cuts]
+
+        def share(thread: int) -> list[T]:
+            return [task(cut) for cut in cuts[thread * len(cuts) // threads : (thread + 1) * len(cuts) // threads]]
+
+        with ThreadPoolExecutor(threads - 1) as pool:  # the context carries NumPy's error state
+            others = [pool.submit(copy_context().run, share, thread) for thread in range(1, threads)]
+            return share(0) + [result for other in others for result in other.result()]
+
+    def by_pieces(self, task: Callable[..., T], *arrays: Held) -> list[T]:
+        """The results of `task` on matching flat pieces of `arrays`."""
+        flat = [array.reshape(-1) for array in arrays]
+        return self.each(lambda cut: task(*(array[cut] for array in flat)), self.cuts(len(flat[0]), 1))
+
+    def sum_of(self, task: Callable[..., Any], *arrays: Held) -> float:
+        """Their sum, over all processes."""
+        return float(self.total(np.array([sum(map(float, self.by_pieces(task, *arrays)))]))[0])
+
     def by_rows(self, source: Held, change: Callable[[Held], Held], columns: int) -> Held:
         """The matrix with so many `columns` that `change` makes of `source`, a few rows at a time."""
         cuts = self.cuts(len(source), max(source.shape[1], columns))
         if len(cuts) == 1:
             return change(source)
         target = self.xp.empty((len(source), columns))
-        for rows in cuts:
-            target[rows] = change(source[rows])
+        self.each(lambda rows: self.xp.copyto(target[rows], change(source[rows])), cuts)
         return target
 
     def by_columns(self, source: Held, positions: int, change: Callable[[Held], Held], new_positions: int) -> Held:
@@ -70,8 +95,7 @@ class Home:
         if len(cuts) == 1:
             return change(source)
         target = self.xp.empty((new_positions, source.shape[1]))
-        for columns in cuts:
-            target[:, columns] = change(source[:, columns])
+        self.each(lambda columns: self.xp.copyto(target[:, columns], change(source[:, columns])), cuts)
         return target
 
     def total(self, array: Array) -> Array:

@@ -43,10 +43,11 @@ class PhaseTable(Table, ABC):
     @cached_property
     def sums(self) -> Array:
         """By position, the values summed against each monomial of the velocity."""
-        home, terms = self.home, self.home.put(monomials(self.grid.velocity).T)
+        home, terms = self.home, self.home.put(monomials(self.grid.velocity)).T
         sums = np.zeros((self.positions, terms.shape[1]))
         for rows, block in self.blocks():
-            sums[rows] = home.get(block @ terms)
+            parts = home.each(lambda cut, block=block: home.get(block[cut] @ terms), home.cuts(*block.shape))
+            sums[rows] = np.concatenate([sums[:0], *parts])
         return home.total(sums)
 
     def over_positions(self, weights: Array) -> Array:
@@ -189,10 +190,9 @@ class HeldTable(PhaseTable):
 
     def distance(self, other: "HeldTable") -> float:
         """‖self − other‖₁ on this table's cells, plus what `other` has outside them."""
-        there, home = other.interpolated(self.grid), self.home
-        cuts = home.cuts(len(self.held), self.velocities)
-        inside = sum(float(abs(self.held[cut] - there.held[cut]).sum()) for cut in cuts)
-        return float(home.total(np.array([inside]))[0]) * self.grid.cell_volume + abs(other.mass - there.mass)
+        there = other.interpolated(self.grid)
+        inside = self.home.sum_of(lambda a, b: abs(a - b).sum(), self.held, there.held)
+        return inside * self.grid.cell_volume + abs(other.mass - there.mass)
 
     def mapped(self, grid: Grid, change: Change) -> "HeldTable":
         d, home, old, new = self.dim, self.home, self.grid, HeldTable(grid, None, self.home)

@@ -27,7 +27,7 @@ CELLS_PER_THREAD = 6_000  # below this, waking another thread costs more than it
 LEAST_SHARE = 0.03  # of the negligible mass: the weights at the ends of a stencil that are not worth their time
 SKIPPED = {1: 1, 2: 10, 3: 20}  # by dimension: the floor over its safe value, as few of the cells below it are near it
 CACHED_CELLS = 2**20  # beyond these, a drift reads several tiles at a time, which takes scratch memory
-WIDEST_PANEL, PANELS_PER_THREAD = 8, 16  # tiles at most, and at least so many panels, for the balance and the memory
+WIDEST_PANEL, PANELS_PER_THREAD = 8, 8  # tiles at most, and at least so many panels, for the balance and the memory
 CELLS_PER_CALL = 2_000_000  # updates between returns to Python, which shows progress and answers Ctrl-C
 
 
@@ -103,8 +103,8 @@ class KineticScheme:
             np.zeros(2 * d),
             np.zeros((measure * (steps + 1), 2 * d)),
         )
-        f[:] = self.start.held
         home, back_end = self.start.home, passes_on(self.start.holding(f))
+        home.by_pieces(home.xp.copyto, f, self.start.held)
         layout.drift.leaks[:] = layout.kick.leaks[:] = 0
 
         stages = 2 * steps + 1
@@ -140,7 +140,7 @@ def plan_pass(
     shape: tuple[int, ...], blocks: int, stride: int, terms: Array, order: int, threads: int, least_share: float = 0.0
 ) -> sweeps.Pass:
     """Shares of a cell below `least_share` go to the nearest cell that gets a larger one."""
-    is_large = stride and math.prod(shape) * blocks > CACHED_CELLS
+    is_large = stride and (threads > 1 or math.prod(shape) * blocks > CACHED_CELLS)
     panel = min(max(blocks // (LANES * threads * PANELS_PER_THREAD), 1), WIDEST_PANEL) if is_large else 1
     size = sweeps.scratch_size(shape, order + 1, panel)
     memory = np.empty(threads * size + LANES)

@@ -4,8 +4,10 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numba import njit
 
 from ..mesh.device import Device
+from ..mesh.exchange import Exchange, deal
 from ..mesh.homes import Indices
 from ..mesh.phase import HeldTable
 from ..models.arguments import Array
@@ -66,6 +68,7 @@ class RankPasses(StagedPasses):
     """A rank kicks its own rows, and drifts the columns that it is handed."""
 
     home: "Ranks"
+    exchange: Exchange | None = None
 
     def _kick(self, layout: Layout, matrix: lines.Relaxation, shifts: Array) -> None:
         mine = shifts.take(self.home.rows(self.table.positions), axis=1)
@@ -77,33 +80,39 @@ class RankPasses(StagedPasses):
         return self.home.total(sums)
 
     def _drift(self, layout: Layout, shifts: Array) -> None:
-        positions, whole = self.table.positions, layout.drift
-        arrivals = self.home.arrivals(positions)
+        home, positions, whole = self.home, self.table.positions, layout.drift
+        self.exchange = self.exchange or Exchange(home.comm, layout.threads, self.f, positions, self.f, positions)
+        arrivals = deal(positions, home.size).arrivals
 
-        def drift(block: Array, columns: slice) -> Array:
-            leaks = whole.leaks[columns.start // LANES :][: -(-block.shape[1] // LANES)]
-            plan, part = whole._replace(starts=arrivals * block.shape[1], leaks=leaks), shifts[:, columns].copy()
+        def drift(columns: slice, block: Array, same: Array) -> None:
+            plan = whole._replace(starts=arrivals * block.shape[1], leaks=whole.leaks[columns.start // LANES :])
+            part = shifts[:, columns].copy()
             sweeps.move(block.reshape(-1), plan, lines.NO_RELAXATION, part, layout.floor, layout.threads)
-            return block
 
-        self.home.exchange(self.f, positions, drift, self.f, positions)
+        home.exchange(self.exchange, drift)
 
     def _measure(self, shape: Indices, weights: Array, phase: int, sums: Array) -> None:
-        d, positions, velocities = self.table.dim, self.table.positions, self.table.velocities
-        places = self.home.places(positions)
+        places = self.home.places(self.table.positions)
         for axis, n in enumerate(shape.tolist()):
             firsts, stride, scale = sampled_lines(shape, axis, phase)
-            rows, columns = divmod(firsts, velocities)
-            if axis >= d:
-                firsts = (places[rows] * velocities + columns)[places[rows] >= 0]
-                sums[axis] = scale * differences(self.f.reshape(-1), firsts, stride, n, weights)
-                continue
-            cells = places[rows[:, None] + stride // velocities * np.arange(n)]
-            lines, is_held = np.zeros(cells.shape), cells >= 0
-            lines[is_held] = self.f[cells[is_held], np.broadcast_to(columns[:, None], cells.shape)[is_held]]
-            mine = self.home.share_of_total(lines)
+            if axis >= self.table.dim:  # such a line lies in one row
+                firsts = firsts[places[firsts // self.f.shape[1]] >= 0]
+            mine = _held_parts(self.f, places, firsts, stride, n)
+            mine = mine if axis >= self.table.dim else self.home.share_of_total(mine)
             sums[axis] = scale * differences(mine.reshape(-1), n * np.arange(len(mine)), 1, n, weights)
         sums[:] = self.home.total(sums)
+
+
+@njit(cache=True)
+def _held_parts(f: Array, places: Indices, firsts: Indices, stride: int, n: int) -> Array:
+    """Lines of the whole grid, with zeros where another rank holds the cell."""
+    parts, (down, across) = np.zeros((len(firsts), n)), divmod(stride, f.shape[1])
+    for line, first in enumerate(firsts):
+        row, column = divmod(first, f.shape[1])
+        for j in range(n):
+            if places[row + j * down] >= 0:
+                parts[line, j] = f[places[row + j * down], column + j * across]
+    return parts
 
 
 def passes_on(table: HeldTable) -> Passes:

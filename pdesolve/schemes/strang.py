@@ -14,8 +14,8 @@ from ..mesh.homes import Indices
 from ..mesh.monomials import take_moments
 from ..models.arguments import Array
 from ..models.preconditioners import covariance_drift
-from .roughness import sampled_differences
 from .lines import Relaxation
+from .roughness import sampled_differences
 from .sweeps import Pass, move
 
 DRIFT_SUBSTEPS = 3  # of the ODE for M, whose error has odd powers of dt, which extrapolation neither sees nor cancels

@@ -1,13 +1,12 @@
 """From the solver's state to what is recorded at an output."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
 
 import numpy as np
 
-from ..mesh.homes import HOST, Home
+from ..mesh.homes import HOST
 from ..mesh.table import Table
 from ..models.fields import Field
 from ..models.problem import Problem
@@ -35,13 +34,14 @@ class Recorder:
         """Ringing below zero is clipped and its mass taken from the rest, which cannot add to the L1 error."""
         d, grid, home = self.problem.dim, state.grid, state.home
         home.require(grid.size, f"the output at t = {time:.4g}", "ask for fewer times, or keep='position'")
-        held = home.xp.maximum(state.held, 0)
-        held *= min(max(state.mass, 0), 1) / (_total(home, [held.sum()]) * grid.cell_volume or 1.0)
-        flat, table = held.reshape(-1), self._as_output(state.holding(held))
+        xp, held = home.xp, home.xp.empty_like(state.held, order="C")
+        positive = home.sum_of(lambda old, new: xp.maximum(old, 0, out=new).sum(), state.held, held)
+        scale = min(max(state.mass, 0), 1) / (positive * grid.cell_volume or 1.0)
+        logarithms = home.sum_of(lambda new: xp.multiply(new, scale, out=new) @ xp.log(new + 1e-300), held)
+        table = self._as_output(state.holding(held))
         energy = table.marginal(range(d)).average(lambda x: self.problem.model.potential(*x), refine=False)
         energy += (table.mean[d:] @ table.mean[d:] + np.trace(table.cov[d:, d:])) / 2
         mass = table.mass or 1.0
-        logarithms = _total(home, (flat[cut] @ home.xp.log(flat[cut] + 1e-300) for cut in home.cuts(len(flat), 1)))
         entropy = np.log(mass) - logarithms * grid.cell_volume / mass
         return self.frame(Snapshot(time, self.problem.axes, table, error, self.problem), outflow, entropy, energy)
 
@@ -56,7 +56,3 @@ class Recorder:
             table = Table(table.grid, table.values)
             table.values.flags.writeable = False
         return table
-
-
-def _total(home: Home, terms: Iterable[Any]) -> float:
-    return float(home.total(np.array([sum(map(float, terms))]))[0])

@@ -43,7 +43,7 @@ def launch(serial, tmp_path_factory):
                 patch.setattr(checkpoints, "LEAST_INTERVAL", 0)
                 patch.setattr(checkpoints, "MOST_OVERHEAD", np.inf)
                 for name in ("finished", "relay") if "storage" in JOBS[ranks] else ():
-                    rank_jobs.stop_stored(folder / name, None, 1)
+                    rank_jobs.stop_stored(folder / name, 1)
             result = mpiexec(ranks, rank_jobs.__file__, folder, *JOBS[ranks])
             assert result.returncode == 0, result.stderr
             files = [folder / f"rank-{rank}.pickle" for rank in range(ranks)]
