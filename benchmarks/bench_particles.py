@@ -55,6 +55,7 @@ def main():
         "  n = 1e4": nanoseconds(well, START, 10**4),
         "  1,000 replicas of 16": nanoseconds(well, START, 16, 1000),
         "  as a NumPy function, n = 1e5": nanoseconds(lambda x: (x * x - 1) ** 2, START, 10**5),
+        "rippled well, x²/2 + cos(2x), n = 1e5": nanoseconds("x^2/2 + cos(2*x)", START, 10**5),
         "banana, d = 2, n = 1e5": nanoseconds("x^2/2 + 2*(y - x^2/4)^2", ps.Gaussian([1, 1], 0.25), 10**5),
         "overdamped double well, n = 1e6": nanoseconds(well, START, 10**6, dynamics=ps.Overdamped),
         "  overdamped, 1,000 replicas of 16": nanoseconds(well, START, 16, 1000, dynamics=ps.Overdamped),

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from ..models.arguments import Array
 from ..models.potential import Potential, gradient_expressions
+from . import elementary
 
 CONSTANT, COPY, ADD, MULTIPLY, INVERSE, ROOT, POWER, EXP, LOG, SIN, COS, TANH, SIGN, ABS, BELOW, LARGER = range(16)
 FUNCTIONS = {
@@ -126,33 +127,69 @@ def _assign_rows(program: dict[int, Line], d: int) -> Tape:
 @njit(cache=True, error_model="numpy", fastmath={"contract"})
 def run_tape(code: Code, numbers: Array, position: Array, d: int, at: int, n: int, work: Array) -> None:
     """On the `n` columns of `position` from `at` on. The tape's other rows are those of `work`."""
+    size = uint64(n)
     for k in range(len(code)):
         operation, out, i, j = code[k, 0], work[code[k, 1]], code[k, 2], code[k, 3]
         a, b = position[i, at:] if i < d else work[i], position[j, at:] if j < d else work[j]
         r, p, q = numbers[k, 0], numbers[k, 1], numbers[k, 2]
         if operation == COPY:
-            for c in range(uint64(n)):
+            for c in range(size):
                 out[c] = p * a[c] + q
         elif operation == ADD:
-            for c in range(uint64(n)):
+            for c in range(size):
                 out[c] = p * (a[c] + r * b[c]) + q
         elif operation == MULTIPLY:
-            for c in range(uint64(n)):
+            for c in range(size):
                 out[c] = p * (a[c] * b[c]) + q
         elif operation == INVERSE:
-            for c in range(uint64(n)):
+            for c in range(size):
                 out[c] = p / a[c] + q
+        elif operation == CONSTANT:
+            for c in range(size):
+                out[c] = p * r + q
+        elif operation == ROOT:
+            for c in range(size):
+                out[c] = p * np.sqrt(a[c]) + q
+        elif operation == SIGN:
+            for c in range(size):
+                out[c] = p * np.sign(a[c]) + q
+        elif operation == ABS:
+            for c in range(size):
+                out[c] = p * abs(a[c]) + q
+        elif operation == BELOW:
+            for c in range(size):
+                out[c] = (p if a[c] < b[c] else 0.0) + q
+        elif operation == LARGER:
+            for c in range(size):
+                out[c] = p * np.maximum(a[c], b[c]) + q
+        elif operation == EXP and _within(a, size, elementary.EXP_RANGE):
+            for c in range(size):
+                out[c] = p * elementary.exp(a[c]) + q
+        elif operation == LOG and _within(a, size, elementary.LOG_RANGE):
+            for c in range(size):
+                out[c] = p * elementary.log(a[c]) + q
+        elif operation == TANH and _within(a, size, (-np.inf, np.inf)):
+            for c in range(size):
+                out[c] = p * elementary.tanh(a[c]) + q
+        elif operation in (SIN, COS) and _within(a, size, elementary.WAVE_RANGE):
+            for c in range(size):
+                out[c] = p * elementary.wave(a[c], 0.5 * (operation == COS)) + q
         else:
-            for c in range(uint64(n)):
-                out[c] = p * _function(operation, a[c], b[c], r) + q
+            for c in range(size):
+                out[c] = p * _by_library(operation, a[c], r) + q
+
+
+@njit(cache=True)
+def _within(row: Array, size: uint64, bounds: tuple[float, float]) -> bool:
+    """False for NaN too."""
+    inside = 0
+    for c in range(size):
+        inside += (bounds[0] < row[c]) & (row[c] < bounds[1])
+    return uint64(inside) == size
 
 
 @njit(cache=True, error_model="numpy", inline="always")
-def _function(operation: int, a: float, b: float, r: float) -> float:
-    if operation == CONSTANT:
-        return r
-    if operation == ROOT:
-        return np.sqrt(a)
+def _by_library(operation: int, a: float, r: float) -> float:
     if operation == POWER:
         return a**r
     if operation == EXP:
@@ -161,14 +198,4 @@ def _function(operation: int, a: float, b: float, r: float) -> float:
         return np.log(a)
     if operation == SIN:
         return np.sin(a)
-    if operation == COS:
-        return np.cos(a)
-    if operation == TANH:
-        return np.tanh(a)
-    if operation == SIGN:
-        return np.sign(a)
-    if operation == ABS:
-        return abs(a)
-    if operation == BELOW:
-        return 1.0 if a < b else 0.0
-    return np.maximum(a, b)
+    return np.cos(a) if operation == COS else np.tanh(a)

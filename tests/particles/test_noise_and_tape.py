@@ -8,7 +8,7 @@ from scipy import stats
 
 import pdesolve as ps
 from pdesolve.particles.noise import fill_normal, fill_words, noise_buffers, substream
-from pdesolve.particles.tape import gradient_tape, run_tape
+from pdesolve.particles.tape import FUNCTIONS, gradient_tape, run_tape
 
 
 def normals(key, n):
@@ -92,6 +92,24 @@ FORMULAS = st.recursive(
 def test_tape_gives_the_gradient_that_numpy_does(formula):
     potential, points = ps.Potential(formula, dim=2), np.random.default_rng(0).standard_normal((2, 19))
     np.testing.assert_allclose(on_tape(potential, points), potential.gradient(*points), rtol=1e-9, atol=1e-10)
+
+
+def through(name, x):
+    rows, code = np.empty((2, len(x))), np.array([[FUNCTIONS[name], 1, 0, 0]])
+    run_tape(code, np.array([[0.0, 1, 0]]), x[None], 1, 0, len(x), rows)
+    return rows[1]
+
+
+@pytest.mark.parametrize(("name", "reach"), [("exp", 699), ("log", 1e299), ("sin", 9e5), ("cos", 9e5), ("tanh", 1e299)])
+def test_functions_are_the_librarys_to_round_off_in_and_out_of_range(name, reach):
+    sizes = np.concatenate(
+        [np.geomspace(1e-299, reach, 5000), np.linspace(0.001, 40, 5000), np.arange(1, 99) * np.pi / 2]
+    )
+    x = sizes if name == "log" else np.concatenate([sizes, -sizes, [0.0]])
+    np.testing.assert_allclose(through(name, x), getattr(np, name)(x), rtol=1e-15, atol=0)
+    for odd in (np.nan, np.inf, -np.inf, 0.0, -1.0, 5e-324, 705.0, -740.0, 1e15, 1e308):
+        with np.errstate(all="ignore"):
+            np.testing.assert_allclose(through(name, np.array([1, odd])), getattr(np, name)([1, odd]), rtol=1e-15)
 
 
 def test_a_line_scales_and_shifts_its_own_result():
