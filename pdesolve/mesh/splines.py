@@ -36,8 +36,10 @@ def evaluate(spline: Array, at: Array) -> Array:
     order: Any = slice(None)
     if spline.ndim > 2:  # points of one cell then follow each other, and find its coefficients in the cache
         order = np.argsort(_cell_of(at, spline.shape))
-    points, shape = np.ascontiguousarray(at[order]), np.array(padded.shape)
-    result[order] = _evaluate(padded.ravel(), shape, points, _basis(taps), get_num_threads() > 1)
+    # One thread enters no parallel region, which a forked process could not.
+    kernel, sums = _sum_on_threads if get_num_threads() > 1 and len(at) > BLOCK else _sum_taps, np.empty(len(at))
+    kernel(padded.ravel(), np.array(padded.shape), np.ascontiguousarray(at[order]), _basis(taps), sums)
+    result[order] = sums
     return result
 
 
@@ -106,16 +108,10 @@ def _basis(taps: int) -> Array:
 
 
 @njit(cache=True, parallel=True)
-def _evaluate(spline: Array, shape: Array, at: Array, basis: Array, threaded: bool) -> Array:
-    """One thread enters no parallel region, which a forked process could not."""
-    result = np.empty(len(at))
-    if threaded and len(at) > BLOCK:
-        for block in prange((len(at) + BLOCK - 1) // BLOCK):
-            low = np.int64(block) * BLOCK
-            _sum_taps(spline, shape, at[low : low + BLOCK], basis, result[low : low + BLOCK])
-    else:
-        _sum_taps(spline, shape, at, basis, result)
-    return result
+def _sum_on_threads(spline: Array, shape: Array, at: Array, basis: Array, result: Array) -> None:
+    for block in prange((len(at) + BLOCK - 1) // BLOCK):
+        low = np.int64(block) * BLOCK
+        _sum_taps(spline, shape, at[low : low + BLOCK], basis, result[low : low + BLOCK])
 
 
 @njit(cache=True, fastmath=True)

@@ -19,7 +19,6 @@ ROW = BLOCK + 5 * LANES  # rows a whole number of pages apart would compete for 
 RUNAWAY = 1e100  # a variance beyond which the ensemble has diverged
 
 
-@njit(cache=True)
 def count_tasks(ensembles: int, n: int) -> int:
     return -(-ensembles // max(BLOCK // n, 1)) * -(-n // BLOCK)
 
@@ -90,7 +89,7 @@ def group_moments(state: Array) -> tuple[Array, Array]:
     return sums[:, 0, axes], sums[:, 0, :axes] / n
 
 
-@njit(cache=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def combine(sums: Array, n: int, mean: Array, cov: Array) -> bool:
     """Each ensemble's `mean` and `cov`, from its blocks. False if one has diverged.
 

@@ -14,7 +14,7 @@ JACOBI_UP_TO = 4  # dimensions; beyond them LAPACK is faster
 STAGES = ((0.0, 1 / 6), (0.5, 1 / 3), (0.5, 1 / 3), (1.0, 1 / 6))  # the classical Runge–Kutta method
 
 
-@njit(cache=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def covariance_maps(mean: Array, cov: Array, dt: float, correction: float, maps: Array) -> None:
     """M, L, K and c after a drift over `dt`, where M' = L(law of x + M v). `correction` is θ/N, or 0 for K = 0.
 

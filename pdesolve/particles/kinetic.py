@@ -11,11 +11,12 @@ import numpy as np
 from ..models.arguments import Array
 from ..models.dynamics import Langevin
 from .flights import covariance_maps
-from .kinetic_kernels import DRIFT, KICK, MEASURE, sweep
+from .kinetic_kernels import DRIFT, KICK, MEASURE, sweep, threaded_sweep
 from .motion import Diverged, Motion, relative_change
 
 
 class KineticParticles(Motion):
+    kernels = sweep, threaded_sweep
     power, least_constant = 0.5, 0.2
 
     def __init__(self, model: Langevin, state: Array, key: np.uint64, correction: bool = False) -> None:
@@ -62,7 +63,7 @@ class KineticParticles(Motion):
 
     def _sweep(self, parts: int) -> None:
         noise = self.weights, self.key, self.draws
-        sweep(self.flat, parts, self.maps, *noise, *self.tape, self.gradient, self.sums, self.threads)
+        self.sweep(self.flat, parts, self.maps, *noise, *self.tape, self.gradient, self.sums)
         if parts & MEASURE:
             self._combine()
 

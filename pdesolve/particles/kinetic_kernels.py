@@ -5,7 +5,7 @@ from numba import njit, prange
 from numpy import uint64
 
 from ..models.arguments import Array
-from .blocks import BLOCK, ROW, add, aligned_rows, count_tasks, forces, locate, measure
+from .blocks import BLOCK, ROW, add, aligned_rows, forces, locate, measure
 from .noise import fill_normal, noise_buffers, substream
 from .tape import Code
 
@@ -13,33 +13,28 @@ DRIFT, KICK, MEASURE = 1, 2, 4  # the parts of a pass
 
 
 @njit(cache=True, parallel=True)
-def sweep(
-    state: Array, parts: int, maps: Array, weights: Array, key: np.uint64, step: int, code: Code, numbers: Array,
-    rows: int, gradient: Array, sums: Array, threads: int,
+def threaded_sweep(
+    threads: int, tasks: int, state: Array, parts: int, maps: Array, weights: Array, key: np.uint64, step: int,
+    code: Code, numbers: Array, rows: int, gradient: Array, sums: Array,
 ) -> None:  # fmt: skip
-    """One pass, which does the chosen `parts` of
+    for share in prange(threads):
+        low, high = tasks * np.int64(share) // threads, tasks * (np.int64(share) + 1) // threads
+        sweep(low, high, state, parts, maps, weights, key, step, code, numbers, rows, gradient, sums)
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def sweep(
+    low: int, high: int, state: Array, parts: int, maps: Array, weights: Array, key: np.uint64, step: int, code: Code,
+    numbers: Array, rows: int, gradient: Array, sums: Array,
+) -> None:  # fmt: skip
+    """One pass over the tasks from `low` up to `high`, which does the chosen `parts` of
 
         DRIFT     x += M v
         KICK      v ← a v + b (−Lᵀ∇U(x) + K (x − c)) + Σ_k s_k ξ_(step + k)
         MEASURE   the moments of each block, in `sums`
 
-    where `maps[ensemble]` stacks the rows of M, L, K and c, and `weights` is (a, b, s_0, …). One thread enters no
-    parallel region, which a forked process could not.
+    where `maps[ensemble]` stacks the rows of M, L, K and c, and `weights` is (a, b, s_0, …).
     """
-    tasks = count_tasks(len(maps), state.shape[1] // len(maps))
-    if threads > 1 and tasks > 1:
-        for share in prange(threads):
-            low, high = tasks * np.int64(share) // threads, tasks * (np.int64(share) + 1) // threads
-            _tasks(low, high, state, parts, maps, weights, key, step, code, numbers, rows, gradient, sums)
-    else:
-        _tasks(np.int64(0), tasks, state, parts, maps, weights, key, step, code, numbers, rows, gradient, sums)
-
-
-@njit(cache=True, fastmath={"contract"})
-def _tasks(
-    low: int, high: int, state: Array, parts: int, maps: Array, weights: Array, key: np.uint64, step: int, code: Code,
-    numbers: Array, rows: int, gradient: Array, sums: Array,
-) -> None:  # fmt: skip
     d, work, (words, noise) = len(state) // 2, aligned_rows(rows, ROW), noise_buffers(BLOCK)
     for task in range(low, high):
         first, count, block, at, n = locate(task, len(maps), state.shape[1] // len(maps))

@@ -1,5 +1,6 @@
 """What ensembles in motion have in common, whatever their dynamics."""
 
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -8,7 +9,7 @@ from numba import get_num_threads
 from ..errors import InfeasibleError
 from ..models.arguments import Array
 from ..models.dynamics import Dynamics
-from .blocks import BLOCK, RUNAWAY, combine
+from .blocks import BLOCK, RUNAWAY, combine, count_tasks
 from .tape import empty_tape, gradient_tape
 
 DIFFERENCE_STEP = 1e-4  # of `length`: truncation against round-off
@@ -26,6 +27,7 @@ class Motion:
     """
 
     maps: Array
+    kernels: ClassVar[tuple[Any, Any]]  # the pass over some tasks, and that over all of them on several threads
     power: ClassVar[float]  # of a stiffness, which gives the rate of the motion
     least_constant: ClassVar[float]  # bias over (rate × step)², in a harmonic well
     outlier_share: ClassVar[float] = 0.0  # of the stiffness under the outermost particles, which steps resolve too
@@ -44,7 +46,10 @@ class Motion:
         self.gradient = np.empty((dim, 0 if tape else ensembles * n))
         self.sums = np.empty((ensembles, -(-n // BLOCK), axes + 1, axes))
         self.mean, self.cov = np.empty((ensembles, axes)), np.empty((ensembles, axes, axes))
-        self.length, self.threads = np.ones(dim), get_num_threads()
+        self.length, tasks = np.ones(dim), count_tasks(ensembles, n)
+        # One thread enters no parallel region, which a forked process could not.
+        threads = min(get_num_threads(), tasks)
+        self.sweep = partial(self.kernels[1], threads, tasks) if threads > 1 else partial(self.kernels[0], 0, tasks)
 
     @property
     def preconditioners(self) -> Array:

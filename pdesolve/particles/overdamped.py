@@ -14,7 +14,7 @@ from ..models.arguments import Array
 from ..models.dynamics import Overdamped
 from .blocks import aligned_rows
 from .motion import Motion, relative_change
-from .overdamped_kernels import DRIFT, MEASURE, SHAKE, covariance_maps, sweep
+from .overdamped_kernels import DRIFT, MEASURE, SHAKE, covariance_maps, sweep, threaded_sweep
 
 STAGES = ((0, 1 / 3), (-5 / 9, 15 / 16), (-153 / 128, 8 / 15))
 LONGEST_PLAN = 192  # lines that independent particles run in one pass, between chances to interrupt
@@ -23,6 +23,7 @@ Line = tuple[int, float, float, float]
 
 
 class OverdampedParticles(Motion):
+    kernels = sweep, threaded_sweep
     power, least_constant = 1.0, 0.35
     outlier_share = 0.3  # with no inertia, a step that is long for one particle high up a wall throws it out
 
@@ -79,7 +80,7 @@ class OverdampedParticles(Motion):
 
     def _sweep(self, plan: list[Line]) -> None:
         arguments = np.array(plan, float), self.maps, self.constants, self.key, *self.tape
-        sweep(self.flat, self.stride, *arguments, self.gradient, self.sums, self.threads)
+        self.sweep(self.flat, self.stride, *arguments, self.gradient, self.sums)
 
     def _aim(self, covs: Array) -> None:
         preconditioner, d = self.model.preconditioner, self.dim

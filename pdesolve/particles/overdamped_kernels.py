@@ -8,7 +8,7 @@ from numba import njit, prange
 from numpy import uint64
 
 from ..models.arguments import Array
-from .blocks import BLOCK, ROW, add, aligned_rows, count_tasks, forces, locate, measure
+from .blocks import BLOCK, ROW, add, aligned_rows, forces, locate, measure
 from .noise import fill_normal, noise_buffers, substream
 from .tape import Code
 
@@ -16,33 +16,28 @@ SHAKE, DRIFT, MEASURE = range(3)  # the kinds of a line in a plan
 
 
 @njit(cache=True, parallel=True)
-def sweep(
-    state: Array, stride: Array, plan: Array, maps: Array, constants: Array, key: np.uint64, code: Code,
-    numbers: Array, rows: int, gradient: Array, sums: Array, threads: int,
+def threaded_sweep(
+    threads: int, tasks: int, state: Array, stride: Array, plan: Array, maps: Array, constants: Array, key: np.uint64,
+    code: Code, numbers: Array, rows: int, gradient: Array, sums: Array,
 ) -> None:  # fmt: skip
-    """Do each line (kind, dt, a, b) of `plan` on each task, while that is in cache:
+    for share in prange(threads):
+        low, high = tasks * np.int64(share) // threads, tasks * (np.int64(share) + 1) // threads
+        sweep(low, high, state, stride, plan, maps, constants, key, code, numbers, rows, gradient, sums)
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def sweep(
+    low: int, high: int, state: Array, stride: Array, plan: Array, maps: Array, constants: Array, key: np.uint64,
+    code: Code, numbers: Array, rows: int, gradient: Array, sums: Array,
+) -> None:  # fmt: skip
+    """Do each line (kind, dt, a, b) of `plan` on each task from `low` up to `high`, while that is in cache:
 
         SHAKE     x += √(2θ dt) L ξ, where ξ is the normalised sum of b draws, from number a on
         DRIFT     stride ← a · stride + dt (−M∇U(x) + k (x − c)), and x += b · stride
         MEASURE   the moments of each block, in `sums`
 
     `maps[ensemble]` stacks the rows of M, L and c. `constants` is θ, k, and whether M is the ensemble's covariance.
-    One thread enters no parallel region, which a forked process could not.
     """
-    tasks = count_tasks(len(maps), state.shape[1] // len(maps))
-    if threads > 1 and tasks > 1:
-        for share in prange(threads):
-            low, high = tasks * np.int64(share) // threads, tasks * (np.int64(share) + 1) // threads
-            _tasks(low, high, state, stride, plan, maps, constants, key, code, numbers, rows, gradient, sums)
-    else:
-        _tasks(np.int64(0), tasks, state, stride, plan, maps, constants, key, code, numbers, rows, gradient, sums)
-
-
-@njit(cache=True, fastmath={"contract"})
-def _tasks(
-    low: int, high: int, state: Array, stride: Array, plan: Array, maps: Array, constants: Array, key: np.uint64,
-    code: Code, numbers: Array, rows: int, gradient: Array, sums: Array,
-) -> None:  # fmt: skip
     d, whole = len(state), state.shape[1] // len(maps)
     work, (words, noise) = aligned_rows(rows, ROW), noise_buffers(BLOCK)
     for task in range(low, high):
@@ -131,7 +126,7 @@ def _shake(
                 add(state, i, to, s * factor, xi, j, e * n, 0.0, n)
 
 
-@njit(cache=True, error_model="numpy")
+@njit(cache=True, nogil=True, error_model="numpy")
 def covariance_maps(mean: Array, cov: Array, maps: Array) -> None:
     """M = Cov[X], its Cholesky factor and the mean. Any factor gives the noise the same law."""
     d = mean.shape[1]
