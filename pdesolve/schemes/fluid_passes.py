@@ -230,7 +230,7 @@ def _moments(f: Fluid, begin: int, end: int, tally: Array) -> None:
             tally[a * (d + 1) + b] = total(sums)
 
 
-@compiled
+@_inner
 def _pass_block(f: Fluid, kind: np.int64, dt: float, block: int) -> None:
     begin = f.first + block * BLOCK
     end = min(begin + BLOCK, f.last)
@@ -244,7 +244,7 @@ def _pass_block(f: Fluid, kind: np.int64, dt: float, block: int) -> None:
         _update(f, begin, end, dt)
 
 
-@compiled
+@njit(cache=True, error_model="numpy", _nrt=False, forceinline=True)  # a call would copy the whole `Fluid`
 def serial_pass(f: Fluid, kind: np.int64, dt: float) -> None:
     for block in range(len(f.tallies)):
         _pass_block(f, kind, dt, block)

@@ -11,6 +11,7 @@ from pdesolve.models.problem import pose
 from pdesolve.schemes.fluid import FluidScheme, Orders
 from pdesolve.solver.hydrodynamic.equation import Equation
 from pdesolve.solver.settings import check_settings
+from pdesolve.solver.verified import VerifiedRun
 
 CLOSURES = pytest.mark.parametrize("closure", ["isokinetic", "isothermal"])
 
@@ -130,6 +131,21 @@ def test_a_march_goes_on_from_its_checkpoint_bit_for_bit():
         for march in (whole, resumed):
             march.step(3, lambda time: None)
         assert resumed.grid == whole.grid and np.array_equal(resumed.state, whole.state)
+
+
+def test_a_run_past_a_shock_resumes_bit_for_bit_and_its_check_is_relaxed_from_the_start():
+    start = ps.Gaussian([0, 0], 1, velocity=["-2*tanh(2*x)", "0"])
+    problem = pose(fluid("0", "isothermal", friction=0), start, 0.45)
+    settings, saved = check_settings(problem, None, None, None, 5, 1), []
+    whole = VerifiedRun(Equation(problem, settings), settings)
+    error = whole.advance(0.45, lambda time: None, lambda: saved.append(whole.checkpoint()))
+    assert not saved[0]["march.is_relaxed"] and whole.march.is_relaxed
+    assert all(state["check.is_relaxed"] for state in saved if "check_tol" in state)
+    for state in saved[len(saved) // 4 :: len(saved) // 4]:
+        resumed = VerifiedRun(Equation(problem, settings), settings)
+        resumed.restore(state)
+        assert resumed.advance(0.45, lambda time: None, lambda: None) == error
+        assert np.array_equal(resumed.march.state, whole.march.state)
 
 
 def test_a_fixed_grid_warns_of_lost_mass_and_of_wide_cells():
