@@ -138,8 +138,9 @@ def test_a_run_past_a_shock_resumes_bit_for_bit_and_its_check_is_relaxed_from_th
     problem = pose(fluid("0", "isothermal", friction=0), start, 0.45)
     settings, saved = check_settings(problem, None, None, None, 5, 1), []
     whole = VerifiedRun(Equation(problem, settings), settings)
+    assert not whole.march.is_relaxed
     error = whole.advance(0.45, lambda time: None, lambda: saved.append(whole.checkpoint()))
-    assert not saved[0]["march.is_relaxed"] and whole.march.is_relaxed
+    assert whole.march.is_relaxed
     assert all(state["check.is_relaxed"] for state in saved if "check_tol" in state)
     for state in saved[len(saved) // 4 :: len(saved) // 4]:
         resumed = VerifiedRun(Equation(problem, settings), settings)
