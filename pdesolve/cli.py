@@ -123,6 +123,7 @@ def run(
     tol: Annotated[float | None, typer.Option(help="The error allowed. By default 1e-4, in L1.")] = None,
     keep: Annotated[str, typer.Option(help="density, position or moments.")] = "density",
     patience: Annotated[float, typer.Option(help="Multiplies the work that fine filaments may take.")] = 1,
+    device: Annotated[str, typer.Option(help="cpu, or cuda for the kinetic equation on a GPU.")] = "cpu",
     particles: Annotated[float | None, typer.Option(min=1, help="Check against this many particles.")] = None,
     replicas: Annotated[int | None, typer.Option(min=1, help="Independent ensembles of that size.")] = None,
     correction: f.Correction = False,
@@ -141,7 +142,7 @@ def run(
             raise ValueError("--particles are compared with the density, which --keep moments drops: leave one out")
         if not particles and (replicas or correction):
             raise ValueError("--replicas and --correction describe particles: give their number with --particles")
-        solution = ps.solve(model, start, times, tol=tol, keep=keep, patience=patience, path=out)
+        solution = ps.solve(model, start, times, tol=tol, keep=keep, patience=patience, path=out, device=device)
         report.add(solution)
         report.draw(solution, None if particles else figure, out, "solution")
         if particles:

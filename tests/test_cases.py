@@ -12,6 +12,7 @@ FOLDER = Path(__file__).parents[1] / "cases"
 @pytest.mark.parametrize("script", sorted(FOLDER.glob("*.py")), ids=lambda script: script.stem)
 def test_case_states_its_finding_and_is_in_the_gallery(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.argv", [script.name])
     runpy.run_path(str(script), run_name="__main__")
     plt.close("all")
     assert capsys.readouterr().out.strip()

@@ -16,8 +16,9 @@ from ..models.arguments import Array
 from ..simd import LANES
 from .homes import Indices
 
-BLOCK = 2**17  # cells that a rank takes in at a time: its cache and memory against the cost of a round
+LEAST_BLOCK, BLOCK = 2**17, 2**18  # cells that a rank takes in at a time: the cost of a round against its cache
 LEAST_MESSAGE = 2**13  # cells, below which a network's latency would outweigh its bandwidth
+FEWEST_ROUNDS = 32  # for a large grid, which keeps the buffers small beside a rank's share
 IN_FLIGHT = 3
 
 
@@ -71,14 +72,14 @@ class Exchange:
 
     def __init__(self, comm: Any, threads: int, source: Array, rows: int, target: Array, new_rows: int) -> None:
         self.comm, ranks, columns, most = comm, comm.size, source.shape[1], max(rows, new_rows)
-        tiles = -(-columns // LANES)
-        rounds = -(-tiles // (ranks * max(max(BLOCK, LEAST_MESSAGE * ranks) // (most * LANES), 1) * threads))
+        tiles, wanted = -(-columns // LANES), max(BLOCK * threads, LEAST_MESSAGE * ranks)
+        cells = min(wanted, max(most * columns // ranks // FEWEST_ROUNDS, LEAST_BLOCK))
+        rounds = -(-tiles // (ranks * max(cells // (most * LANES), threads)))
         edges = np.minimum(np.arange(rounds * ranks + 1) * tiles // (rounds * ranks) * LANES, columns).tolist()
         cuts, widest = [slice(*pair) for pair in pairwise(edges)], int(np.diff(edges).max())
-        sets = range(min(IN_FLIGHT, rounds))
-        spares = [np.empty(max(len(source), len(target)) * widest * (ranks - 1)) for _ in sets]
-        inward = [np.empty(rows * widest) for _ in sets]
-        outward = inward if target is source else [np.empty(new_rows * widest) for _ in sets]
+        sizes = [max(len(source), len(target)) * (ranks - 1), rows, 0 if target is source else new_rows]
+        rooms = np.empty((min(IN_FLIGHT, rounds), sum(sizes) * widest))
+        spares, inward, outward = np.split(rooms, np.cumsum(sizes[:-1]) * widest, axis=1)
         self.rounds = []
         for turn in range(rounds):
             mine, at = cuts[turn * ranks :][:ranks], turn % IN_FLIGHT

@@ -46,8 +46,7 @@ class PhaseTable(Table, ABC):
         home, terms = self.home, self.home.put(monomials(self.grid.velocity)).T
         sums = np.zeros((self.positions, terms.shape[1]))
         for rows, block in self.blocks():
-            parts = home.each(lambda cut, block=block: home.get(block[cut] @ terms), home.cuts(*block.shape))
-            sums[rows] = np.concatenate([sums[:0], *parts])
+            sums[rows] = home.get(home.by_rows(block, lambda piece: piece @ terms, terms.shape[1]))
         return home.total(sums)
 
     def over_positions(self, weights: Array) -> Array:

@@ -39,13 +39,13 @@ class Segment:
         sparsest = max(29, min(cells // 2**15, 499))
         stride = 1 if cells < 2**14 else next(s for s in count(sparsest) if math.gcd(s, cells) == 1)
         samples, leaks = [self.table.every(stride)], [self.scout.leaks]
-        for multiple, weights in zip(RUNS[1:], (SIXTH_ORDER[:2], (1.0, SIXTH_ORDER[2])), strict=True):
+        for multiple, old, new in zip(RUNS[1:], (SIXTH_ORDER[0], 1.0), SIXTH_ORDER[1:], strict=True):
             run = self.scheme.run(
                 work.held, self.span, multiple * self.steps, self.scout.travel, self.on_steps, measure=False
             )
             samples.append(work.every(stride))
             leaks.append(run.leaks)
-            home.by_pieces(partial(_combine, *map(float, weights)), total, work.held)
+            home.by_pieces(partial(_combine, float(old), float(new)), total, work.held)
         differences = home.put(DIFFERENCES) @ home.xp.stack(samples)
         second, fourth = home.total(home.get(abs(differences).sum(axis=1))) * stride * self.grid.cell_volume
         return self.table.holding(total), np.array(leaks).T.dot(SIXTH_ORDER).T, second, fourth

@@ -85,7 +85,9 @@ class RankPasses(StagedPasses):
         arrivals = deal(positions, home.size).arrivals
 
         def drift(columns: slice, block: Array, same: Array) -> None:
-            plan = whole._replace(starts=arrivals * block.shape[1], leaks=whole.leaks[columns.start // LANES :])
+            width, leaks = block.shape[1], whole.leaks[columns.start // LANES :]
+            panel = min(whole.panel, max(width // (LANES * layout.threads), 1))
+            plan = whole._replace(starts=arrivals * width, panel=panel, leaks=leaks)
             part = shifts[:, columns].copy()
             sweeps.move(block.reshape(-1), plan, lines.NO_RELAXATION, part, layout.floor, layout.threads)
 

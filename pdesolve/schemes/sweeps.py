@@ -234,8 +234,9 @@ def move_blocks(
     cells = len(f) // max(blocks, 1)
     pitch = (cells + 1) * LANES
     tiles, work = plan.scratch[thread, : plan.panel * pitch], plan.scratch[thread, plan.panel * pitch :]
+    turn = plan.panel * max(min(TILES_PER_TURN, blocks // (LANES * threads)) // plan.panel, 1)
     for start in range(0, blocks, plan.panel * LANES):
-        if start // LANES // max(plan.panel, TILES_PER_TURN) % threads != thread:
+        if start // (turn * LANES) % threads != thread:
             continue
         count, begin, end = min(plan.panel * LANES, blocks - start), cells, 0
         if len(plan.starts):

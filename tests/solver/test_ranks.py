@@ -123,3 +123,10 @@ def test_one_process_resumes_the_run_of_the_ranks(launch, monkeypatch):
     assert all(seen["storage"]["stop"][2].tolist() == [0.5, 1] for seen in results)
     monkeypatch.setattr("pdesolve.solver.kinetic.march.March.step", None)  # the checkpoint is at the last output
     assert_agree({"all": ps.solve(*STORED, path=folder / "relay").at(3).values}, {"all": expected.at(3).values})
+
+
+def test_the_case_in_three_dimensions_starts_under_mpiexec(serial, tmp_path):
+    case = Path(__file__).parents[2] / "cases" / "three_dimensions.py"
+    result = mpiexec(2, case, "--tol", "0.03", cwd=tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert result.stdout.count("on 2 ranks") == 1 and (tmp_path / "figures" / "three_dimensions.png").exists()
