@@ -34,6 +34,7 @@ FIRST_STEP = 0.6  # time scales, at tol = 1e-4
 # Grids use only a small part of their shares. Should the errors add up to more than tol, a second run decides.
 SPACE_OVERBOOKING, LEAK_OVERBOOKING = 4.0, 3.0
 NEGLIGIBLE = 0.1  # of the budget: the mass of the cells that a pass may leave in place
+BELOW_TIME_ERROR = 1e-3  # on a fixed grid, that mass over a guess at the time error, which may be 100 times too high
 
 CURVED_ROUGHNESS = 0.025  # of tol, at most: a force that is not linear makes waves too short for the grid to show
 KINK_SHARE = 0.35  # of tol, for the error across kinks, which does not add up from step to step
@@ -67,7 +68,7 @@ class March:
         tail = TAIL * self._face_leak(self._shared(0.05 * self.tol))
         steps = 0 if self.settings.grid else MOST_STEPS
         dt, self.sharp_for, self.forecast = plan_opening(self.problem, first_step, steps, tail, longest)
-        self.dt = self.settings.dt or dt
+        self.natural_dt, self.dt = dt, self.settings.dt or dt
 
     def _reopen(self, longest: float, planner: Planner) -> None:
         self._open(longest)
@@ -278,8 +279,9 @@ class March:
     ) -> Segment:
         grid, order = start.grid, self.settings.order
         negligible = min(NEGLIGIBLE * budget.total, 2 * budget.leaks) * (0.01 if self._is_opening else 1)
-        if self.settings.grid:  # stay below the grid's own error, which a convergence study is there to measure
-            negligible = min(negligible, passes_on(start).roughness(order + 1).max())
+        if self.settings.grid:  # stay below the errors that a convergence study is there to measure
+            time_error = self.tol * (span / steps / self.natural_dt) ** 6
+            negligible = min(negligible, max(passes_on(start).roughness(order + 1).max(), BELOW_TIME_ERROR * time_error))
         done = 0
 
         def on_steps(count: int) -> None:
