@@ -1,5 +1,6 @@
 """The mean and covariance of (x, v), from the sums of each position's values against monomials of the velocity."""
 
+import math
 from functools import lru_cache
 from itertools import combinations_with_replacement
 
@@ -17,17 +18,12 @@ def powers(d: int) -> list[tuple[int, ...]]:
     return [axes for degree in range(3) for axes in combinations_with_replacement(range(d), degree)]
 
 
+@lru_cache(maxsize=4)
 def monomials(axes: tuple[Axis, ...]) -> Array:
     """Their values by cell, with the coordinates taken from the middle of the box."""
-    cells, factors = _in_cells(tuple(axis.cells for axis in axes))
-    return cells * np.array([1.0, *(axis.width for axis in axes)])[factors].prod(axis=1, keepdims=True)
-
-
-@lru_cache(maxsize=8)
-def _in_cells(shape: tuple[int, ...]) -> tuple[Array, Indices]:
-    linear = np.indices(shape).reshape(len(shape), -1) - (np.array(shape)[:, None] - 1) / 2
-    factors = np.array([[*(i + 1 for i in axes), 0, 0][:2] for axes in powers(len(shape))])
-    return np.vstack([np.ones(linear.shape[1]), linear])[factors].prod(axis=1), factors
+    cells = np.indices([axis.cells for axis in axes]).reshape(len(axes), -1)
+    linear = [axis.width * (j - (axis.cells - 1) / 2) for axis, j in zip(axes, cells, strict=True)]
+    return np.array([np.ones(cells.shape[1]), *(math.prod(linear[i] for i in term) for term in powers(len(axes))[1:])])
 
 
 @lru_cache

@@ -13,7 +13,7 @@ from ..mesh.phase import HeldTable
 from ..models.arguments import Array
 from ..simd import LANES
 from . import lines, strang, sweeps
-from .roughness import binomials, differences, sampled_differences, sampled_lines
+from .roughness import differences, sampled_differences, sampled_lines
 from .strang import Flight, Layout
 
 if TYPE_CHECKING:
@@ -29,10 +29,10 @@ class Passes:
     def advance(self, layout: Layout, run: Flight, begin: int, end: int) -> None:
         strang.advance(self.f.reshape(-1), layout, run, begin, end)
 
-    def roughness(self, degree: int) -> Array:
-        """Per axis, ‖Δᵖf‖₁/2ᵖ for p = `degree`."""
+    def roughness(self, weights: Array) -> Array:
+        """Per axis, the 1-norm of the density convolved with `weights`."""
         grid, sums = self.table.grid, np.zeros(2 * self.table.dim)
-        self._measure(np.array(grid.shape), binomials(degree), 0, sums)
+        self._measure(np.array(grid.shape), weights, 0, sums)
         return sums * grid.cell_volume
 
     def _measure(self, shape: Indices, weights: Array, phase: int, sums: Array) -> None:

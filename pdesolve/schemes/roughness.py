@@ -39,6 +39,17 @@ def binomials(degree: int) -> Array:
 
 
 @lru_cache
+def coarser_differences(degree: int, factor: float) -> Array:
+    """Weights that give at least the roughness on cells `factor` times as wide, and count all that those cannot hold.
+
+    Their response is erfc((π − factor·k)/(√2 s)), which lies just above sin(factor·k/2)ᵖ, and then stays high.
+    """
+    s = 2.2 / math.sqrt(degree) / factor
+    j = np.arange(-math.ceil(7.5 / s), math.ceil(7.5 / s) + 1)
+    return 2 * ((j == 0) - np.sinc(j / factor) / factor * np.exp(-((s * j) ** 2) / 2))
+
+
+@lru_cache
 def _gaussian_roughness(degree: int) -> tuple[Array, Array]:
     """The peak of sin(k/2)ᵖ exp(−σ²k²/2), which is the roughness to within a small factor."""
     k = np.pi * np.concatenate([np.linspace(0.98, 0.1, 100), np.geomspace(0.09, 1e-8, 100)])

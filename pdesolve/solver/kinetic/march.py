@@ -14,7 +14,7 @@ from ...models.problem import Problem
 from ...schemes.extrapolation import Segment
 from ...schemes.kinetic import KineticScheme
 from ...schemes.passes import passes_on
-from ...schemes.roughness import cells_per_deviation, sweep_error
+from ...schemes.roughness import binomials, cells_per_deviation, sweep_error
 from ..budget import AIM, OPENING_BUDGET, Budget, Errors, segment_share
 from ..equation import Checkpoint
 from ..forecast import Forecast
@@ -242,7 +242,7 @@ class March:
         if not fixed and span != self.problem.times[-1] - self.time:
             details = grid.widths * self._resolution(levels)
             leak = min(self._face_leak(self._budget(span)), self._face_leak(self._shared(0.1 * self.tol)))
-            self.forecast = foresee(self.forecast, start, result, segment, found, details, leak, self.dt)
+            self.forecast = foresee(self.forecast, start, result, segment, found, details, aim / weights, leak, self.dt)
         self.table, self.segments = result, self.segments + 1
         return True
 
@@ -281,7 +281,7 @@ class March:
         negligible = min(NEGLIGIBLE * budget.total, 2 * budget.leaks) * (0.01 if self._is_opening else 1)
         if self.settings.grid:  # stay below the errors that a convergence study is there to measure
             time_error = self.tol * (span / steps / self.natural_dt) ** 6
-            negligible = min(negligible, max(passes_on(start).roughness(order + 1).max(), BELOW_TIME_ERROR * time_error))
+            negligible = min(negligible, max(passes_on(start).roughness(binomials(order + 1)).max(), BELOW_TIME_ERROR * time_error))
         done = 0
 
         def on_steps(count: int) -> None:
