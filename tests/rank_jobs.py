@@ -57,9 +57,8 @@ def read(solution):
 
 
 def read_together(solution):
-    last = solution.at(solution.times[-1])
-    whole = last.gather()
-    return {"x² v²": last.expect("x^2 * v^2")} | ({} if whole is None else {"values": whole.values})
+    time, whole = solution.times[-1], solution.gather()
+    return {"x² v²": solution.expect("x^2 * v^2")} | ({} if whole is None else {"values": whole.at(time).values})
 
 
 def failure(call):
@@ -105,6 +104,8 @@ def failures(comm, folder):
         "memory": lambda: ps.solve(PLANE, PLANE_START, 1, grid=huge, comm=comm),
         "folder": lambda: ps.solve(LINE, LINE_START, 1, path=folder / "occupied", comm=comm),
         "equation": lambda: ps.solve(ps.Overdamped("x^2"), LINE_START, 1, comm=comm),
+        "no model on one rank": lambda: ps.solve(LINE if comm.rank else "x^2", LINE_START, 1, comm=comm),
+        "both back ends": lambda: ps.solve(LINE, LINE_START, 1, device="cuda", comm=comm),
         "values": lambda: spread.at(0.5).values,
         "save": lambda: spread.save(folder / "never"),
     }

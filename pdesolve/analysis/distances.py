@@ -9,7 +9,8 @@ from scipy.linalg import solve_triangular
 from scipy.special import ndtri, xlogy
 
 from ..mesh.grid import Axis, Grid, covering_axes
-from ..mesh.table import FINEST_QUADRATURE, slabs
+from ..mesh.streams import slabs
+from ..mesh.table import FINEST_QUADRATURE
 from ..models.arguments import Array, is_singular
 from ..models.axes import position_axes
 from ..models.laws import Normal, open_mesh

@@ -18,7 +18,7 @@ from .table import Change, Table
 
 SPREAD = (
     "the whole density is spread over the ranks of comm, and no rank holds it: take a marginal, or give path= to "
-    "solve, or call gather() on every rank to bring a snapshot to the first"
+    "solve, or call gather() on every rank to bring it to the first"
 )
 
 

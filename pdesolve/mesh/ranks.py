@@ -115,7 +115,7 @@ class Ranks(Home):
                 self._meet(zlib.crc32(purpose.encode()), is_entrance=True)
                 if threading.current_thread() is threading.main_thread():  # Ctrl-C must not fall inside an exchange
                     usual = signal.signal(signal.SIGINT, lambda *_: setattr(self, "is_interrupted", True))
-                    stack.callback(signal.signal, signal.SIGINT, usual)
+                    stack.callback(signal.signal, signal.SIGINT, usual or signal.SIG_DFL)
                 yield
                 self._meet(-5)
             except BaseException as error:

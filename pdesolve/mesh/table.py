@@ -15,6 +15,7 @@ from . import splines
 from .grid import Axis, Grid
 from .homes import HOST, Held
 from .projection import Matrix, along, line_sums, spread, transfer_matrix
+from .series import value_weights, waves
 from .streams import Stream, slabs
 
 FINEST_QUADRATURE = 2**21  # points on which an integrand with kinks or jumps is summed
@@ -158,7 +159,8 @@ class Table:
         """The masses between consecutive `edges` of each axis, wherever they fall."""
         values = self.values
         for axis, cuts in zip(self.grid.axes, edges, strict=True):
-            values = values.reshape(axis.cells, -1).T @ mass_weights(axis, cuts).T
+            integrals = waves(*axis, np.array(cuts, float), 1)[0]
+            values = values.reshape(axis.cells, -1).T @ value_weights(np.diff(integrals).T).T
         return values.reshape([len(cuts) - 1 for cuts in edges])
 
     def average(self, function: Callable[[Sequence[Array]], Array], refine: bool = True) -> float:
@@ -192,12 +194,6 @@ class Table:
         finest = np.minimum(shape * room ** (1 / rough.sum()), np.maximum(2**17, 2 * shape)).astype(int)
         fast = [2 * fft.prev_fast_len(n // 2, True) for n in finest.tolist()]
         return on(np.where(rough, np.maximum(fast, shape), shape).tolist())[0]
-
-
-def mass_weights(axis: Axis, cuts: Array) -> Array:
-    """The (bins, cells) matrix from centre values to the integrals of their cosine series between the `cuts`."""
-    reach = np.clip((np.asarray(cuts) - axis.low) / axis.length, 0, 1)[:, None]
-    return fft.idct(2 * np.diff(axis.length * reach * np.sinc(reach * np.arange(axis.cells)), axis=0))
 
 
 def _empty_cells(masses: Array, tail: float) -> float:

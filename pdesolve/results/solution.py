@@ -1,7 +1,8 @@
 """A solution at its output times."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..mesh.grid import Grid
+from ..mesh.phase import HeldTable
 from ..models.arguments import Array, time_index
 from ..models.fields import Field, FieldLike
 from ..models.problem import Problem
@@ -117,6 +119,23 @@ class Solution:
         """The mean of a formula or function at each output, from the densities that were kept."""
         observable = Field(field, "the observable")
         return np.array([self.at(time).expect(observable) for time in self.times])
+
+    def gather(self) -> "Solution | None":
+        """A run that is spread over MPI ranks, whole on the first of them and None on the others.
+
+        Every rank must make this call. Any other solution returns itself.
+        """
+        if not self.is_spread:
+            return self
+        frames = [replace(frame, kept=self.at(frame.time).gather()) for frame in self.frames]
+        whole = copy(self)
+        whole.frames = tuple(frames)
+        return None if frames[0].kept is None else whole
+
+    @property
+    def is_spread(self) -> bool:
+        """Whether its densities are spread over MPI ranks, so that no process has them whole."""
+        return any(isinstance(frame.kept, Snapshot) and isinstance(frame.kept.law, HeldTable) for frame in self.frames)
 
     def plot(self) -> "Figure":
         from .figures import solution_figure

@@ -4,7 +4,7 @@ A block of threads takes a few adjacent lines of one tile at a time. Each *stran
 shared memory, and several *workers* then sum its outputs. So a sweep reads the density once, and writes what changed.
 """
 
-from types import FunctionType, SimpleNamespace
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,18 +32,19 @@ def _splat(number: float) -> float:
     return np.float64(number)
 
 
-def _on_one_lane(*names: str) -> Any:
+def _on_one_lane(*names: str) -> list[Any]:
     """Those functions of lines.py, compiled for the device with plain numbers in place of vectors."""
-    scope = vars(lines) | {"LANES": 1, "load": _device(_load), "store": _device(_store), "splat": _device(_splat)}
+    scope: dict[str, Any] = {"LANES": 1, "load": _device(_load), "store": _device(_store), "splat": _device(_splat)}
+    scope = vars(lines) | scope
     for name in names:
         source = getattr(scope[name], "py_func", scope[name])
         scope[name] = _device(FunctionType(source.__code__, scope, name))
-    return SimpleNamespace(**scope)
+    return [scope[name] for name in names]
 
 
-_one = _on_one_lane("table_size", "bounded", "flux_weights", "landing", "end_shares", "swept_rows", "relaxed_rows")
-_flux_weights, _landing, _end_shares = _one.flux_weights, _one.landing, _one.end_shares
-_swept_rows, _relaxed_rows = _one.swept_rows, _one.relaxed_rows
+_, _, _flux_weights, _landing, _end_shares, _swept_rows, _relaxed_rows = _on_one_lane(
+    "table_size", "bounded", "flux_weights", "landing", "end_shares", "swept_rows", "relaxed_rows"
+)
 
 
 class Lines(NamedTuple):

@@ -7,25 +7,27 @@ from ..errors import BackEndError
 from ..mesh.device import Device, SimulatedDevice
 from ..mesh.homes import HOST, Home
 from ..models.dynamics import Dynamics
+from ..models.problem import check_model
 
 INSTALL_CUDA = 'pip install "numba-cuda[cu13]" cupy-cuda13x (or cu12 and cuda12x, for a CUDA 12 driver)'
 INSTALL_MPI = "pip install mpi4py mpich (leave out mpich on a cluster that has its own MPI)"
 
 
 def choose_home(model: Dynamics, device: Any, comm: Any) -> Home:
-    if not isinstance(device, str) or device not in ("cpu", "cuda"):
-        raise ValueError(f"device must be 'cpu' or 'cuda', but is {device!r}. CUDA_VISIBLE_DEVICES chooses among GPUs")
-    if device == "cpu" and comm is None:
-        return HOST
-    if device == "cuda" and comm is not None:
-        raise ValueError("device='cuda' runs on one GPU, and comm on CPUs: leave one of them out")
-    if model.equation != "kinetic":
-        argument = "comm" if device == "cpu" else "device='cuda'"
-        raise ValueError(
-            f"{argument} serves the kinetic equation of a Langevin model alone, and this is the {model.equation} "
-            "equation, whose grid has half as many axes: leave it out"
-        )
-    return _device() if device == "cuda" else _ranks(comm)
+    home = HOST if comm is None else _ranks(comm)
+    with home.together("choose"):
+        check_model(model)
+        if not isinstance(device, str) or device not in ("cpu", "cuda"):
+            raise ValueError(f"device must be 'cpu' or 'cuda', but is {device!r}. CUDA_VISIBLE_DEVICES picks the GPU")
+        if device == "cuda" and comm is not None:
+            raise ValueError("device='cuda' runs on one GPU, and comm on CPUs: leave one of them out")
+        if model.equation != "kinetic" and (device == "cuda" or comm is not None):
+            argument = "comm" if device == "cpu" else "device='cuda'"
+            raise ValueError(
+                f"{argument} serves the kinetic equation of a Langevin model alone, and this is the {model.equation} "
+                "equation, whose grid has half as many axes: leave it out"
+            )
+    return _device() if device == "cuda" else home
 
 
 def _ranks(comm: Any) -> Home:

@@ -46,12 +46,12 @@ class Recorder:
         return self.frame(Snapshot(time, self.problem.axes, table, error, self.problem), outflow, entropy, energy)
 
     def _as_output(self, table: Table) -> Table:
-        """A density that is kept comes to the host. One that is spread stays so, and every rank gets its marginals."""
+        """A density that is kept comes off a GPU. One that is spread stays so, and every rank gets its marginals."""
         d, home = self.problem.dim, table.home
         if self.keep == "density" and home.size > 1:
             for axes in [range(d), range(d, 2 * d), *product(range(d), range(d, 2 * d))]:
                 table.marginal(axes)
-        elif self.keep == "density":
+        elif self.keep == "density" or home is HOST:
             HOST.require(table.grid.size * (home is not HOST), "a density off the GPU", "give keep='position'")
             table = Table(table.grid, table.values)
             table.values.flags.writeable = False

@@ -15,7 +15,7 @@ from ..mesh.grid import Grid
 from ..mesh.homes import Home
 from ..models.dynamics import Dynamics
 from ..models.fields import Field, FieldLike
-from ..models.problem import Problem, check_model, pose
+from ..models.problem import Problem, pose
 from ..models.starts import Start
 from ..results.solution import Solution
 from .back_ends import choose_home
@@ -64,7 +64,6 @@ def solve(
     The kinetic equation also runs on a GPU, with `device="cuda"`, or spread over the ranks of an MPI communicator
     `comm`, all of which must make the same call.
     """
-    check_model(model)
     home = choose_home(model, device, comm)
     with home.together("solve"):
         problem = pose(model, start, times)

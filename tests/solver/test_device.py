@@ -112,7 +112,6 @@ def test_a_missing_extra_or_device_is_an_error_with_the_install_command(monkeypa
         (LINE, {"device": "gpu"}, ValueError, "'cpu' or 'cuda'"),
         (LINE, {"device": None}, ValueError, "'cpu' or 'cuda'"),
         (LINE, {"comm": 4}, TypeError, "pip install mpi4py"),
-        (LINE, {"device": "cuda", "comm": object()}, ValueError, "leave one of them out"),
         (ps.Overdamped("x^2"), {"device": "cuda"}, ValueError, "kinetic equation.*overdamped"),
         (ps.Hydrodynamic(LINE), {"device": "cuda"}, ValueError, "kinetic equation.*hydrodynamic"),
     ],

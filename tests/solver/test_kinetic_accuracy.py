@@ -98,6 +98,13 @@ def test_double_well_against_fourier(ensemble, tol):
     assert reference.error_of(found, reference.solve(reference.gaussian(-0.8, 0.04, 1), 2, 50)) <= 3 * tol
 
 
+def test_the_cells_widen_as_fast_as_a_narrow_start_spreads_in_a_curved_well():
+    reference = Fourier(lambda x: x + x**3 / 2, (-5, 5, 700), (-8, 8, 96))
+    solution = ps.solve(ps.Langevin("x^2/2 + x^4/8"), ps.Gaussian(1, 0.0009), [0.1, 0.5, 1], tol=1e-5)
+    assert solution.at(1).grid.widths[0] > 3 * solution.at(0.1).grid.widths[0]
+    assert reference.error_of(solution.at(1), reference.solve(reference.gaussian(1, 0.0009, 1), 1, 40)) <= 3e-5
+
+
 @pytest.mark.parametrize(
     ("potential", "slope", "friction", "position", "velocity", "start", "time"),
     [

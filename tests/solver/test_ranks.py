@@ -82,6 +82,8 @@ def test_peak_memory_falls_in_proportion(launch):
         ("memory", ps.AccuracyError, "GB of memory"),
         ("folder", ps.StorageError, "notes.txt"),
         ("equation", ValueError, "overdamped equation"),
+        ("no model on one rank", TypeError, "model must be"),
+        ("both back ends", ValueError, "leave one of them out"),
         ("values", ValueError, "spread over the ranks"),
         ("save", ValueError, "path="),
     ],

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from ...errors import StorageError
-from ...mesh.phase import SPREAD, HeldTable
+from ...mesh.phase import SPREAD
 from ..particles import Particles
-from ..snapshot import Snapshot
 from ..solution import Solution
 from ..studies import Study
 from .describing import digest
@@ -36,7 +35,7 @@ def load(path: str | PathLike[str], *, verify: bool = True) -> Any:
 
 
 def save_solution(solution: Solution, path: Any) -> None:
-    if any(isinstance(frame.kept, Snapshot) and isinstance(frame.kept.law, HeldTable) for frame in solution.frames):
+    if solution.is_spread:
         raise ValueError(SPREAD)
     stored = StoredSolution.claim(as_path(path), solution)
     for index, frame in enumerate(solution.frames):

@@ -7,7 +7,8 @@ import numpy as np
 
 from ...mesh import cells
 from ...mesh.grid import Axis, Grid
-from ...mesh.table import Table, slabs
+from ...mesh.streams import slabs
+from ...mesh.table import Table
 from ...models.arguments import Array
 from ...models.laws import Box, Normal, Truncated, open_mesh
 from ...models.problem import Problem
