@@ -10,9 +10,9 @@ import warnings
 
 import numba
 import numpy as np
+from cores import hand_over_cost
 
 import pdesolve as ps
-from pdesolve.schemes.kinetic import KineticScheme
 
 warnings.simplefilter("ignore", ps.AccuracyWarning)
 K1 = "import pdesolve as ps; ps.solve(ps.Langevin('x^2/2'), ps.Gaussian(2, 0.25, velocity_cov=0.5), 2)"
@@ -38,27 +38,28 @@ print(f"import pdesolve: {process('import pdesolve'):.2f} s; a new process that 
 threads = numba.get_num_threads()
 BANANA = ps.Langevin("x^2/2 + 2*(y - x^2/4)^2", preconditioner="covariance")
 for name, job in {"K3": (PLANE, PLANE_START, 2), "K4": (BANANA, ps.Gaussian([1, 1], 0.25), 3)}.items():
-    seconds = []
+    seconds, cost = [], hand_over_cost()
     for count in (threads, 1):
         numba.set_num_threads(count)
         seconds.append(best(lambda job=job: ps.solve(*job, tol=1e-5)))
-    print(f"{name} at tol = 1e-5 is {seconds[1] / seconds[0]:.2f} times as fast on {threads} threads as on one")
+    line = f"{name} at tol = 1e-5 is {seconds[1] / seconds[0]:.2f} times as fast on {threads} threads as on one"
+    print(f"{line}, where a hand-over between cores costs {cost:.1f}")
 
-grid = ps.Grid([(-7, 7, 64)] * 2, [(-7, 7, 64)] * 2)
-values = ps.exact(PLANE, PLANE_START, 1).at(1).law.on_mesh(grid.centres)
-work, scaling = np.empty_like(values), best(lambda: np.multiply(values, 1.0, out=values))
+grid, values = ps.Grid((-7, 7, 64), (-7, 7, 64)), np.ones(64**4)
+scaling = best(lambda: np.multiply(values, 1.0, out=values), 5)
 for order in (19, 63):
-    scheme = KineticScheme(PLANE, grid, values, order, False, 1e-7)
-    one, five = (best(lambda k=k, s=scheme: s.run(work, 0.1 * k, k, None, lambda count: None, False)) for k in (1, 5))
-    step = (five - one) / 4
-    print(
-        f"a step on 64⁴ cells at order {order}: {1e9 * step / grid.size:.1f} ns a cell, {step / scaling:.0f} scalings"
-    )
+    options = {"grid": grid, "dt": 0.1, "order": order, "keep": "moments"}
+    one, four = (best(lambda k=k, o=options: ps.solve(PLANE, PLANE_START, 0.1 * k, **o), 2) for k in (1, 4))
+    step = (four - one) / 18  # each step of dt is run as one, two and three
+    print(f"a step on 64⁴ cells at order {order}: {1e9 * step / 64**4:.1f} ns a cell, {step / scaling:.1f} scalings")
 
-tracemalloc.start()
-solution = ps.solve(PLANE, PLANE_START, 0.5, grid=ps.Grid((-7, 7, 56), (-7, 7, 56)), keep="moments")
-print(f"peak memory: {tracemalloc.get_traced_memory()[1] / (8 * solution.frames[0].grid.size):.2f} copies of the grid")
-tracemalloc.stop()
+SPACE = ps.Langevin("x^2 + y^2/2 + z^2/3", preconditioner="covariance"), ps.Gaussian([1, 0, 0], 0.7)
+for problem, cells in [((PLANE, PLANE_START), 56), (SPACE, 18)]:
+    tracemalloc.start()
+    solution = ps.solve(*problem, 0.5, grid=ps.Grid((-7, 7, cells), (-7, 7, cells)), keep="moments")
+    grid = solution.frames[0].grid
+    print(f"peak memory on {grid.shape_text} cells: {tracemalloc.get_traced_memory()[1] / (8 * grid.size):.2f} copies")
+    tracemalloc.stop()
 
 
 def fixed(cells, steps):

@@ -35,7 +35,7 @@ def check_model(model: Any) -> None:
         raise TypeError(f"model must be a model, such as Langevin('x^2/2'), but is {model!r}")
 
 
-def _probes(parts: list[Part]) -> Array:
+def probes(parts: list[Part]) -> Array:
     """Some positions of the start, the same each time. A law on phase space is not read beyond its marginal."""
     rng, laws = np.random.default_rng(_SEED), [part.position for part in parts]
     if len(parts) == 1:
@@ -54,5 +54,5 @@ def pose(model: Dynamics, start: Start, times: Any) -> Problem:
     mean, cov = phase_moments(parts)
     model.check_can_move(mean[:d], cov[:d, :d])
     spread = np.sqrt(cov.diagonal()[:d])
-    model.potential.check(_probes(parts), np.where(spread > 0, spread, 1.0))
+    model.potential.check(probes(parts), np.where(spread > 0, spread, 1.0))
     return Problem(model, start, outputs, parts, mean, cov)
