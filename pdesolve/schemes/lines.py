@@ -52,7 +52,7 @@ def bounded(shift: float, n: int, taps: int) -> float:
     return min(max(shift, -n - taps), n + taps)
 
 
-@njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+@njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 def flux_weights(
     shifts: Array, n: int, nodes: Array, kept: int, work: Array, beyond: Array, shares: Array
 ) -> tuple[int, int]:

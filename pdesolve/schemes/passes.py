@@ -27,7 +27,7 @@ class Passes:
         self.table, self.home, self.f = table, table.home, table.held
 
     def advance(self, layout: Layout, run: Flight, begin: int, end: int) -> None:
-        strang.advance(self.f.reshape(-1), layout, run, begin, end)
+        strang.advance(self.f.reshape(-1), layout, run, begin, end, layout.threads if layout.threads > 1 else None)
 
     def roughness(self, weights: Array) -> Array:
         """Per axis, the 1-norm of the density convolved with `weights`."""

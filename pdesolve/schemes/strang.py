@@ -16,11 +16,12 @@ from ..models.arguments import Array
 from ..models.preconditioners import covariance_drift
 from .lines import Relaxation
 from .roughness import sampled_differences
-from .sweeps import Pass, move
+from .sweeps import Pass, move_blocks, move_blocks_in_threads
 
 DRIFT_SUBSTEPS = 3  # of the ODE for M, whose error has odd powers of dt, which extrapolation neither sees nor cancels
 
-_compiled = njit(cache=True, error_model="numpy")
+_inner = njit(error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)  # which are slow to compile
+_inlined = njit(cache=True, error_model="numpy", inline="always")
 
 
 class Layout(NamedTuple):
@@ -62,7 +63,7 @@ class Flight(NamedTuple):
     roughness: Array  # (steps + 1, axes), or empty if it is not measured
 
 
-@_compiled
+@_inner
 def _drift_shifts(layout: Layout, run: Flight, step: int) -> Array:
     """x += M v, in cells, by axis and velocity."""
     d, dt = len(run.L), run.dt if 0 < step < run.steps else run.dt / 2
@@ -83,7 +84,7 @@ def _drift_shifts(layout: Layout, run: Flight, step: int) -> Array:
     return shifts
 
 
-@_compiled
+@_inner
 def _kick_shifts(layout: Layout, run: Flight, step: int) -> Array:
     """v −= Lᵀ∇U (1 − e^{−γ dt})/γ, in cells. The matrix before it contracts towards the box's middle, not v = 0."""
     d = len(run.L)
@@ -99,7 +100,7 @@ def _kick_shifts(layout: Layout, run: Flight, step: int) -> Array:
     return shifts
 
 
-@_compiled
+@_inner
 def _recentre(layout: Layout, run: Flight, axis: int, moved: float, mean: float, is_last: bool, shifts: Array) -> None:
     """Place the box, whose contents' middle has gone to `moved` and their mean to `mean` beyond it."""
     if layout.follow:
@@ -111,12 +112,12 @@ def _recentre(layout: Layout, run: Flight, axis: int, moved: float, mean: float,
         run.reach[axis] = max(run.reach[axis], abs(shifts[cell]))
 
 
-@_compiled
+@_inlined
 def stage_shifts(layout: Layout, run: Flight, stage: int) -> Array:
     return _kick_shifts(layout, run, stage // 2) if stage % 2 else _drift_shifts(layout, run, stage // 2)
 
 
-@_compiled
+@_inlined
 def note_sums(layout: Layout, run: Flight, sums: Array) -> None:
     """Take the moments after a kick from `sums[position, q]`, the sums of each velocity block against the terms."""
     take_moments(layout.position_terms, layout.moment_indices, sums, run.offset, run.cov)
@@ -124,13 +125,20 @@ def note_sums(layout: Layout, run: Flight, sums: Array) -> None:
         run.masses[p] = sums[p, 0]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
-def advance(f: Array, layout: Layout, run: Flight, begin: int, end: int) -> None:
-    """Take the flat density `f`, which this process holds whole, through the stages from `begin` up to `end`."""
+@njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+def advance(f: Array, layout: Layout, run: Flight, begin: int, end: int, threads: int | None) -> None:
+    """Take the flat density `f`, which this process holds whole, through the stages from `begin` up to `end`.
+
+    With `threads` None there is one, and Numba leaves out the threaded kernel, which makes a first small run quicker.
+    """
     for stage in range(begin, end):
         step, is_kick = stage // 2, stage % 2 == 1
         plan, matrix = (layout.kick, run.relaxation) if is_kick else (layout.drift, run.still)
-        move(f, plan, matrix, stage_shifts(layout, run, stage), layout.floor, layout.threads)
+        shifts = stage_shifts(layout, run, stage)
+        if threads is None:
+            move_blocks(f, plan, matrix, shifts, layout.floor, np.int64(0), np.int64(1))
+        else:
+            move_blocks_in_threads(f, plan, matrix, shifts, layout.floor, threads)
         if is_kick and len(plan.terms):
             note_sums(layout, run, plan.sums)
         elif not is_kick and len(run.roughness):

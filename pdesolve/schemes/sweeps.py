@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numba import njit, prange
-from numba.extending import register_jitable
 
 from ..mesh.homes import Indices
 from ..models.arguments import Array
@@ -20,7 +19,7 @@ from .lines import ROWS, Relaxation, end_shares, flux_weights, landing, relaxed_
 TILES_PER_TURN = 4  # consecutive tiles that one thread takes, so that threads seldom share a cache line
 
 _inner = njit(inline="always", error_model="numpy")
-_compiled = njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+_compiled = njit(error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 class Pass(NamedTuple):
@@ -225,7 +224,7 @@ def _tally(tile: Array, plan: Pass, work: Array, sums: Array) -> None:
             sums[lane, q] = totals[q * LANES + lane]
 
 
-@_compiled
+@njit(cache=True, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)
 def move_blocks(
     f: Array, plan: Pass, matrix: Relaxation, shifts: Array, floor: float, thread: int, threads: int
 ) -> None:
@@ -265,10 +264,9 @@ def move_blocks_in_threads(f: Array, plan: Pass, matrix: Relaxation, shifts: Arr
         move_blocks(f, plan, matrix, shifts, floor, np.int64(thread), threads)
 
 
-@register_jitable
 def move(f: Array, plan: Pass, matrix: Relaxation, shifts: Array, floor: float, threads: int) -> None:
     """The same for all the blocks of the flat `f`."""
     if threads == 1:
-        move_blocks(f, plan, matrix, shifts, floor, threads - 1, threads)
+        move_blocks(f, plan, matrix, shifts, floor, 0, 1)
     else:
         move_blocks_in_threads(f, plan, matrix, shifts, floor, threads)

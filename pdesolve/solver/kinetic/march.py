@@ -67,8 +67,8 @@ class March:
         first_step = min(FIRST_STEP * (self.tol / 1e-4) ** (1 / 6), 1)
         tail = TAIL * self._face_leak(self._shared(0.05 * self.tol))
         steps = 0 if self.settings.grid else MOST_STEPS
-        dt, self.sharp_for, self.forecast = plan_opening(self.problem, first_step, steps, tail, longest)
-        self.natural_dt, self.dt = dt, self.settings.dt or dt
+        dt, self.rate, self.sharp_for, self.forecast = plan_opening(self.problem, first_step, steps, tail, longest)
+        self.dt = self.settings.dt or dt
 
     def _reopen(self, longest: float, planner: Planner) -> None:
         self._open(longest)
@@ -280,7 +280,7 @@ class March:
         grid, order = start.grid, self.settings.order
         negligible = min(NEGLIGIBLE * budget.total, 2 * budget.leaks) * (0.01 if self._is_opening else 1)
         if self.settings.grid:  # stay below the errors that a convergence study is there to measure
-            time_error = self.tol * (span / steps / self.natural_dt) ** 6
+            time_error = 1e-4 * (span / steps * self.rate / FIRST_STEP) ** 6
             negligible = min(
                 negligible, max(passes_on(start).roughness(binomials(order + 1)).max(), BELOW_TIME_ERROR * time_error)
             )

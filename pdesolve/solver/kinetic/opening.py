@@ -24,13 +24,14 @@ SUBSTEPS = 4
 
 class Opening(NamedTuple):
     dt: float
+    rate: float  # at which friction and force act
     sharp_for: float  # the span of the first segment of a sharp start, else 0
     forecast: Forecast
 
 
 def plan_opening(problem: Problem, step_share: float, steps: int, tail: float, longest: float) -> Opening:
     """A first step of `step_share` time scales, and a forecast for `steps` of them, with `tail` beyond each bound."""
-    time_scale, force = _linearise(problem)
+    time_scale, rate, force = _linearise(problem)
     elapsed = problem.times - problem.start.time
     span, dt = min(time_scale, elapsed[elapsed > 0][0], longest), step_share * time_scale
     outlines = [outline(part, tail) for part in problem.parts]
@@ -51,16 +52,16 @@ def plan_opening(problem: Problem, step_share: float, steps: int, tail: float, l
         )
     sharp = first < SHARP_BELOW * last
     if not sharp.any():
-        return Opening(dt, 0.0, foresee(dt, min(steps, math.ceil(elapsed[-1] / dt)))[0] if steps else ahead)
+        return Opening(dt, rate, 0.0, foresee(dt, min(steps, math.ceil(elapsed[-1] / dt)))[0] if steps else ahead)
     last[:, : problem.dim] *= 1.15 / STRETCH  # the wider kernel must pass every wave that survives
     detail = np.where(sharp, last, np.minimum(first, last)).min(axis=0)
     ringing = ahead.bounds[0] + OUTWARD * (RINGING * detail * sharp.any(axis=0))[:, None]
     bounds = np.array([hull([box, ringing]) if j == 0 else box for j, box in enumerate(ahead.bounds)])
-    return Opening(dt, span, Forecast(ahead.dt, bounds, ahead.travel, np.tile(detail, (SUBSTEPS + 1, 1))))
+    return Opening(dt, rate, span, Forecast(ahead.dt, bounds, ahead.travel, np.tile(detail, (SUBSTEPS + 1, 1))))
 
 
-def _linearise(problem: Problem) -> tuple[float, LinearForce]:
-    """A time in which friction and force change little, and the linear force where the mass gets to by then."""
+def _linearise(problem: Problem) -> tuple[float, float, LinearForce]:
+    """A time in which little changes, the rate of that change, and the linear force where the mass gets to by then."""
     model, d, mean, cov = problem.model, problem.dim, problem.mean, problem.cov
     L = model.preconditioner(mean[:d], cov[:d, :d])
     time = min(problem.times[-1] - problem.start.time, 1 / max(model.friction, 1e-300))
@@ -76,5 +77,5 @@ def _linearise(problem: Problem) -> tuple[float, LinearForce]:
         if model.preconditioner.interacting:
             rate = max(rate, np.sqrt(speeds / np.maximum(np.diag(cov)[:d], spread**2 / 100)).max() / 2)
         if rate * time <= 1.1:
-            return time, force
+            return time, max(rate, model.friction), force
         time = max(1 / rate, time / 4)
