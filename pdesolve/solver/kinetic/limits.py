@@ -65,7 +65,7 @@ class Limits:
 
     def _to_fit(self, grid: Grid, held: int) -> str:
         if self.settings.grid is not None:
-            return "give grid fewer cells"
+            return "give grid fewer cells, or spread it over more machines with comm"
         tol, degree = self.settings.tol, self.settings.order + 1
 
         def cells_per_axis(tol: float) -> float:
