@@ -14,9 +14,9 @@ from scipy.linalg.lapack import dgbtrf, dgbtrs
 from scipy.sparse.linalg import splu
 
 from ..models.arguments import Array
+from .multigrid import Solve, cycle
 
 Rate = Callable[[float, Array], Array]  # on flat arrays; it returns a new one
-Solve = Callable[[Array], Array]
 
 # How far the explicit stability region reaches along the real axis, and around the spectrum of upwind drift.
 REAL_REACH, DRIFT_REACH = 13.3, 4.8
@@ -62,9 +62,17 @@ def explicit_step(rate: Rate, t: float, y: Array, dt: float) -> tuple[Array, Arr
 
 def factorise(matrix: sparse.csr_array, dt: float) -> Solve:
     """The solver that `implicit_step` needs, from a matrix that is like the Jacobian and a step that is like `dt`."""
-    system = sparse.csc_array(sparse.eye_array(matrix.shape[0]) - GAMMA * dt * matrix)
+    return _lu(sparse.eye_array(matrix.shape[0]) - GAMMA * dt * matrix)
+
+
+def multigrid(shape: tuple[int, ...], matrix: sparse.csr_array, dt: float, transposed: bool = False) -> Solve:
+    """A rougher one without fill, for a matrix that couples only neighbours, or for its transpose."""
+    return cycle(GAMMA * dt * matrix, shape, _lu, transposed)
+
+
+def _lu(system: sparse.sparray) -> Solve:
     try:
-        return splu(system, "MMD_AT_PLUS_A", diag_pivot_thresh=0.01, options={"SymmetricMode": True}).solve
+        return splu(system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0.01, options={"SymmetricMode": True}).solve
     except RuntimeError:
         raise NotConverged from None
 

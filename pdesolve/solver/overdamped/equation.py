@@ -5,12 +5,15 @@ from typing import Any
 from ...mesh.table import Table, l1_difference
 from ...models.arguments import Array, as_count, is_singular
 from ...models.problem import Problem
+from ...results.solution import Frame
 from ...schemes.overdamped import DEFAULT_ORDER
 from ..densities import DensityEquation
+from ..outputs import Recorder
 from ..settings import Settings
 from .limits import Limits
 from .march import March
 from .opening import position_laws, start_bounds, tabulate_start
+from .shear import inverse, resampled, unsheared
 
 HIGHEST_ORDER = 32
 RUN_RATIO = 2.5  # the difference of two runs over the finer one's error; it is 7 if errors go as the local tolerance
@@ -36,8 +39,15 @@ class Equation(DensityEquation):
 
     def error(self, march: March, check: March) -> float:
         assert march.table is not None and check.table is not None
-        difference, errors = l1_difference(march.table, check.table), march.errors
+        other = check.table
+        if (march.shear != check.shear).any():
+            other = resampled(other, inverse(march.shear) @ check.shear, march.table.grid)
+        difference, errors = l1_difference(march.table, other), march.errors
         return max(difference / RUN_RATIO, float(errors.standing.sum())) + errors.skipped
+
+    def frame(self, march: March, error: float, recorder: Recorder) -> Frame:
+        assert march.table is not None
+        return recorder.density_frame(march.time, unsheared(march.table, march.shear, march.tol), march.outflow, error)
 
     def start_table(self) -> tuple[Table, float]:
         return tabulate_start(self.problem, self.settings)

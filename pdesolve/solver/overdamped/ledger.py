@@ -26,7 +26,7 @@ class Ledger:
     standing: Array  # of the present state alone
     leaks: Array  # (axes, 2)
     time: float = 0.0
-    skipped: float = 0.0  # the distance from equilibrium at which the run went straight to it
+    skipped: float = 0.0  # the distance from equilibrium at which the run went straight to it, and changes of shear
 
     @classmethod
     def empty(cls, dim: int) -> "Ledger":

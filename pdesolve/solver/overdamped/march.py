@@ -23,17 +23,19 @@ from .gauges import Reading, believed, pressure, read
 from .ledger import SETTLED_SHARE, Allowance, Ledger, Verdict
 from .limits import Limits
 from .opening import first_grid, place, plan_opening
+from .shear import better_shear, grid_for, inverse, resampled, sheared
 from .stepper import IMPLICIT_COST, Pace, Stepper, mobility
 
 SLOWED_SHARE = 0.02  # of the tolerance: the mass whose drift may be slowed
 DOUBTFUL_SHARE = 0.05  # of the tolerance: the mass in the far tails that may be noise
+SHEAR_SHARE = 0.1  # of the tolerance: what a change of coordinates may cost
 LEAST_PECLET = 4.0  # a drift is not slowed below this many times the diffusion across a cell
 MOST_STEPS = 256  # in a segment
 LOOK_EVERY = 8  # explicit steps between looks at whether the grid is wasteful, or the density has settled
 NEW_GRID_COST = 100  # in updates of its cells
 MOST_FAILURES = 200  # grids in a row on which no step succeeds
 BOUND_FROM_ORDER = 8  # the gauges were measured on high orders
-PLAIN_STATE = ("time", "steps", "went_implicit", "widest")
+PLAIN_STATE = ("time", "steps", "went_implicit", "widest", "shear")
 
 
 class March:
@@ -45,7 +47,8 @@ class March:
         self.opening = plan_opening(problem)
         self.allowed, self.errors = Allowance(problem, tol, self.opening.time_scale), Ledger.empty(self.dim)
         self.pace = Pace(self.opening.time_scale * (0.01 if self.opening.sharp_for else 3 * tol**0.25))
-        self.table: Table | None = None
+        self.table: Table | None = None  # in the coordinates of the shear
+        self.shear = np.eye(self.dim)
         self.steps, self.went_implicit = 0, False  # steps since the last output, weighted by their cost
         self.widest = np.full(self.dim, np.inf)  # cells that are not to be tried again soon
 
@@ -71,6 +74,8 @@ class March:
                     self.steps = self.steps if self.time < until else 0
                     return
                 self._segment(self.table, until, on_time)
+                if began < self.time < until:
+                    self._follow_ridge(self.table)
         raise self.limits.failure(self.table.grid, self.time, "no grid and step meet the tolerance")
 
     def checkpoint(self) -> Checkpoint:
@@ -81,7 +86,7 @@ class March:
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         saved = {name: np.array(value) if np.ndim(value) else np.asarray(value).item() for name, value in saved.items()}
-        vars(self).update({name: saved[name] for name in PLAIN_STATE})
+        vars(self).update({name: saved[name] for name in PLAIN_STATE if name in saved})
         self.errors = Ledger(**{name: saved[f"errors_{name}"] for name in vars(self.errors)})
         self.pace = Pace(**{name: saved[f"pace_{name}"] for name in vars(self.pace)})
         if "values" in saved:
@@ -150,11 +155,32 @@ class March:
             if self._is_held_back(stepper, values):
                 return
 
+    def _follow_ridge(self, table: Table) -> None:
+        """Change to coordinates that need far fewer cells, if there are any. The way back shows what that costs."""
+        if self.dim == 1 or not self.settings.is_automatic or self.settings.order < BOUND_FROM_ORDER:
+            return
+        if (shear := better_shear(table, self.shear, self._mobility(table), self.tol)) is None:
+            return
+        change = inverse(shear) @ self.shear
+        grid = grid_for(table, change, self.tol, self.allowed.leak / 30)
+        grid = regrid.widened(grid, np.full((self.dim, 2), 0.5))
+        self.limits.admit(grid, self.time)
+        moved = resampled(table, change, grid)
+        back = resampled(moved, inverse(change), table.grid)
+        error = float(np.abs(back.values - table.values).sum()) * table.grid.cell_volume
+        if error <= SHEAR_SHARE * self.tol:
+            self.table, self.shear = Table(grid, moved.values / moved.mass), shear
+            self.widest, self.errors.skipped = np.full(self.dim, np.inf), self.errors.skipped + error
+            self.pace.stiff, self.pace.waited = False, 0
+
+    def _mobility(self, table: Table) -> Array:
+        moments = table.moments if self.model.preconditioner.interacting else (np.zeros(self.dim), np.eye(self.dim))
+        return mobility(self.model.preconditioner, self.shear, *moments)
+
     def _stepper(self, table: Table, may_slow: bool) -> Stepper:
-        model, grid, d = self.model, table.grid, self.dim
-        moments = table.moments if model.preconditioner.interacting else (np.zeros(d), np.eye(d))
-        M = mobility(model.preconditioner, *moments)
-        operator = OverdampedOperator(model.potential, model.temperature, grid.axes, M, self.settings.order)
+        model, grid, M = self.model, table.grid, self._mobility(table)
+        potential = sheared(model.potential, self.shear)
+        operator = OverdampedOperator(potential, model.temperature, grid.axes, M, self.settings.order)
         self.limits.count(NEW_GRID_COST * grid.size)
         least = LEAST_PECLET * model.temperature * float(M.diagonal() @ grid.widths**-2)
         if may_slow and operator.crossings.max() > 1.5 * least:
@@ -163,7 +189,8 @@ class March:
             masses = density.ravel()[fastest_first].cumsum() * grid.cell_volume
             cell = fastest_first[np.argmax(masses > 0.1 * SLOWED_SHARE * self.tol)]
             operator.limit_speed(max(1.3 * operator.crossings.flat[cell], least))
-        return Stepper(operator, model.preconditioner, self.pace, self.settings.grid is not None, self.limits.count)
+        is_fixed = self.settings.grid is not None
+        return Stepper(operator, model.preconditioner, self.shear, self.pace, is_fixed, self.limits.count)
 
     def _is_held_back(self, stepper: Stepper, values: Array) -> bool:
         """Whether mass has come to where the drift was slowed."""
@@ -203,7 +230,7 @@ class March:
             if stepper.norm(strayed) > max(0.3 * self.tol, 15 * reading.standing.sum()):
                 cell = np.unravel_index(operator.undefined[strayed.argmax()], operator.shape)
                 point = np.array([axis.centres[i] for axis, i in zip(operator.axes, cell, strict=True)])
-                raise InfeasibleError(self.model.potential.not_finite(point))
+                raise InfeasibleError(self.model.potential.not_finite(self.shear @ point))
         return reading
 
     def _book(self, verdict: Verdict, error: float, reading: Reading) -> None:

@@ -7,7 +7,7 @@ only then: the waves that the grid cannot hold are those that would have died ou
 
 import math
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,8 +18,7 @@ from ...mesh.projection import WINDOW, along, deposit, spread
 from ...mesh.table import Table, l1_difference
 from ...models.arguments import Array
 from ...models.laws import Box, Law, Normal, conditional_deviations
-from ...models.problem import Problem
-from ...models.starts import draw
+from ...models.problem import Problem, probes
 from ...schemes.roughness import cells_per_deviation
 from ..forecast import OUTWARD
 from ..planner import hull
@@ -45,9 +44,7 @@ class Opening(NamedTuple):
 
 
 def position_laws(problem: Problem) -> list[tuple[float, Law]]:
-    laws: list[Any] = [part.law for part in problem.parts]
-    laws = [law if len(law.mean) == problem.dim else law.marginal(range(problem.dim)) for law in laws]
-    return [(part.weight, law) for part, law in zip(problem.parts, laws, strict=True)]
+    return [(part.weight, part.position) for part in problem.parts]
 
 
 def start_bounds(problem: Problem, tail: float) -> Array:
@@ -77,7 +74,8 @@ def plan_opening(problem: Problem) -> Opening:
 def _steady_span(problem: Problem, L: Array) -> tuple[float, Array]:
     """A time, up to the first output, over which the drift changes little, and how far it carries the mass."""
     model, d, rng = problem.model, problem.dim, np.random.default_rng(0)
-    points, white = draw(problem.parts, 64, rng)[:, :d].T, rng.standard_normal((d, 64))
+    points = probes(problem.parts).T
+    white = rng.standard_normal(points.shape)
     white *= 2 / np.sqrt((white**2).sum(axis=0))
     elapsed, variances = problem.times - problem.start.time, np.diag(problem.cov)[:d]
     span, diffusion = float(elapsed[elapsed > 0][0]), 2 * model.temperature * (L**2).sum(axis=1)
@@ -86,10 +84,11 @@ def _steady_span(problem: Problem, L: Array) -> tuple[float, Array]:
     least = 1e-3 * np.sqrt(variances / (L**2).sum(axis=1)).min()
     while True:
         reach, scale = max(math.sqrt(2 * model.temperature * span), least), np.sqrt(variances + span * diffusion)
-        probes = np.hstack([points, points + reach * L @ white])
-        forces = L.T @ np.clip(np.nan_to_num(model.potential.gradient(*probes, scale=scale)), -1e100, 1e100)
-        rate = np.sqrt(((forces[:, 64:] - forces[:, :64]) ** 2).sum(axis=0).max()) / (2 * reach)
-        drift = -span * L @ forces[:, :64]
+        pairs = np.hstack([points, points + reach * L @ white])
+        forces = L.T @ np.clip(np.nan_to_num(model.potential.gradient(*pairs, scale=scale)), -1e100, 1e100)
+        here, there = np.hsplit(forces, 2)
+        rate = np.sqrt(((there - here) ** 2).sum(axis=0).max()) / (2 * reach)
+        drift = -span * L @ here
         excess = max(rate * span / OPENING_PHASE, (np.abs(drift).max(axis=1) / scale).max() / OPENING_TRAVEL)
         if excess <= 1.2:
             return span, np.column_stack([drift.min(axis=1), drift.max(axis=1)])

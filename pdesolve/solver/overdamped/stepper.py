@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -21,16 +22,17 @@ from ...schemes.stepping import (
     factorise,
     factorise_band,
     implicit_step,
+    multigrid,
     stable_step,
 )
 
-IMPLICIT_COST = {1: 8, 2: 25, 3: 160}  # by dimension: the explicit steps that cost as much as an implicit one
-MOST_FACTORED = {1: 10**7, 2: 10**6, 3: 80_000}  # cells; in three dimensions the work grows as their square
+IMPLICIT_COST = {1: 8, 2: 25, 3: 25}  # by dimension: the explicit steps that cost as much as an implicit one
+MOST_FACTORED = {1: 10**7, 2: 10**6, 3: 10**7}  # cells; in the plane the work grows as their power 3/2
 FIRST_WAIT = 2  # implicit steps' worth of explicit ones at their stability limit, before an implicit one is tried
 LONGEST_WAIT = 8  # to which that grows while they fail
 ITERATION_SHARE = 0.1  # of a step's allowed error, for each stage's iteration
-REFACTOR_BEYOND = {1: 1.05, 2: 2.0, 3: 4.0}  # the change of dt·M at which a new factorisation is worth its cost
-FILL = {1: 60, 2: 200, 3: 1500}  # floats per cell in a factorisation, on a usual grid
+REFACTOR_BEYOND = {1: 1.05, 2: 2.0, 3: 2.0}  # the change of dt·M at which a new factorisation is worth its cost
+FILL = {1: 60, 2: 200, 3: 120}  # floats per cell in a factorisation or a multigrid cycle, on a usual grid
 EXPLICIT_GAIN, IMPLICIT_GAIN = 7.0, 2.0  # from the methods' error constants, with a margin
 MOST_GROWTH = 4.0
 MOST_STIFFNESS = 1e15  # explicit steps in an implicit one; beyond that the factors' round-off would freeze slow modes
@@ -46,12 +48,13 @@ class Pace:
     wait: int = FIRST_WAIT
 
 
-def mobility(preconditioner: Preconditioner, mean: Array, cov: Array) -> Array:
+def mobility(preconditioner: Preconditioner, shear: Array, mean: Array, cov: Array) -> Array:
+    """LLᵀ in the coordinates of `shear`, from the moments in them."""
     if preconditioner.is_covariance:
         return cov
     if dpotrf(cov)[1] or not math.isfinite(cov[0, 0]):
         raise NotConverged  # a trial step has gone astray, and the user's function need not hear of it
-    L = preconditioner(mean, cov)
+    L = np.linalg.solve(shear, preconditioner(shear @ mean, shear @ cov @ shear.T))
     return L @ L.T
 
 
@@ -62,11 +65,13 @@ class Stepper:
         self,
         operator: OverdampedOperator,
         preconditioner: Preconditioner,
+        shear: Array,
         pace: Pace,
         absorbing: bool,
         count: Callable[[int], None],
     ) -> None:
         self.operator, self.preconditioner, self.pace, self.count = operator, preconditioner, pace, count
+        self.shear = shear
         self.grid, self.dim, self.mobility = Grid(operator.axes), len(operator.axes), operator.mobility
         self.losses = np.zeros((self.dim, *operator.shape)) if absorbing else None
         if self.losses is not None:
@@ -85,7 +90,7 @@ class Stepper:
         self.count(self.operator.size)
         M = self.mobility
         if self.preconditioner.interacting:
-            M = mobility(self.preconditioner, *self.operator.moments(values))
+            M = mobility(self.preconditioner, self.shear, *self.operator.moments(values))
         change = self.operator.apply(values, M)
         if self.losses is not None:
             change -= M.diagonal() @ self.losses.reshape(self.dim, -1) * values
@@ -94,7 +99,7 @@ class Stepper:
     def moved_to(self, values: Array) -> None:
         """Take note of an accepted state."""
         if self.preconditioner.interacting:
-            self.mobility = mobility(self.preconditioner, *self.operator.moments(values))
+            self.mobility = mobility(self.preconditioner, self.shear, *self.operator.moments(values))
             self.stable = stable_step(*self.operator.rates(self.mobility))
 
     @property
@@ -167,7 +172,8 @@ class Stepper:
         scaled = dt * math.exp(growth.mean())
         if self._solver is None or abs(math.log(scaled / self._solver[0])) > beyond:
             self.count(FILL[self.dim] * operator.size)
-            self._solver = scaled, (factorise_band if self.dim == 1 else factorise)(self._matrix[1], scaled)
+            method = (factorise_band, factorise, partial(multigrid, operator.shape))[self.dim - 1]
+            self._solver = scaled, method(self._matrix[1], scaled)
         solve = self._solver[1]
 
         def counted(values: Array) -> Array:
