@@ -16,7 +16,8 @@ from ..mesh.rule import Chart, Products
 from ..models.arguments import Array, as_count
 from ..models.dynamics import Dynamics, Langevin
 from ..results.modes import Mode, Spectrum
-from ..schemes.galerkin import PositionBasis
+from ..schemes.galerkin import PositionBasis, Wanted
+from ..schemes.hermite import KineticGenerator
 from ..solver.generators import BOX, Generators
 from ..solver.landscape import check_mixing
 from ..solver.refinement import Levels
@@ -27,6 +28,7 @@ DEEPEST = {1: 100, 2: 100, 3: 60, 4: 40}  # U/θ at the edge of the largest box,
 SPARE = 3  # eigenvalues found beyond those asked for, so that neighbours may change places
 CLEAR_RUNS = 6  # after so many without a slow oscillating mode, the much cheaper search for real ones is used
 SHARE = 1 / 3  # of tol, for the change that refining any one part may make
+SOLVER_SHARE = 1e-3  # of tol, for the iteration that finds overdamped modes
 ON_THE_FRINGE = 1e-3  # a mode with this much of its weight far out in the tails is the box's, not the generator's
 SLOWEST = 1e-27  # of the fastest discrete rate: a rate that does not settle below this is lost in round-off
 ROUGHLY = 0.01  # the relative change to which such a mode is followed
@@ -59,7 +61,7 @@ def spectrum(model: Dynamics, k: int = 6, *, tol: float | None = None) -> Spectr
     if k > MOST_EIGENVALUES:
         raise ValueError(f"k is {k}, and spectrum finds up to {MOST_EIGENVALUES} eigenvalues")
     dim = check_mixing(model, "spectrum")
-    generators = Generators(model, dim, DEEPEST[len(model.axes(dim))] + 4 * k)
+    generators = Generators(model, dim, DEEPEST[len(model.axes(dim))] + 4 * k, tol)
     refinement, wanted, cause = generators.refine(_Solver(generators, k - 1, tol)), k - 1, ""
     while True:
         try:
@@ -102,18 +104,12 @@ class _Solver:
         if isinstance(model, Langevin):
             generator = self.generators.kinetic(levels)
             basis, d = generator.basis, self.generators.dim
-            try:
-                tol = DELICATE_TOL if self.is_delicate else self.tol * 1e-4
-                values, vectors = generator.slowest(self.count, self.guess, tol, self.clear >= CLEAR_RUNS)
-            except ArpackError:
-                raise AccuracyError("the eigensolver did not converge") from None
-            conditions = generator.conditions(vectors)
+            values, vectors, conditions = self._kinetic_modes(generator)
             noise = np.abs(values) * np.minimum(ROUND_OFF * conditions, DEFECTIVE)
-            self.is_delicate = conditions.max() > 1e3 or -values.real.max() < 1e-4 * model.friction
             chart = Chart(np.zeros(d), math.sqrt(model.temperature) * basis.turn)
             velocity = Products(chart, [Polynomials.hermite(n) for n in degrees[d:]], generator.indices)
         else:
-            basis, velocity = self.generators.position(levels), None
+            basis, velocity = self.generators.position(levels, Wanted(self.count, self.tol * SOLVER_SHARE)), None
             values = -basis.rates[1 : self.count + 1]
             vectors, noise = np.eye(len(values), len(basis), 1)[:, None], -ROUND_OFF * values
         order = _slowest_first(values, self.tol * SHARE)
@@ -122,6 +118,24 @@ class _Solver:
         self.clear = 0 if rivals.imag.any() or len(rivals) == len(values) else self.clear + 1
         vectors = vectors[order]
         return _Answer(values[order], vectors, noise[order], basis.fringe_share(vectors), basis, velocity, degrees)
+
+    def _kinetic_modes(self, generator: KineticGenerator) -> tuple[Any, Any, Array]:
+        """Eigenvalues, their vectors and their condition numbers."""
+        was_delicate = self.is_delicate
+        tol = DELICATE_TOL if was_delicate else min(self.tol, 1e-4) / 30
+        try:
+            values, vectors = generator.slowest(self.count, self.guess, tol, self.clear >= CLEAR_RUNS)
+        except ArpackError:
+            raise AccuracyError("the eigensolver did not converge") from None
+        corrections, conditions = generator.corrections(values, vectors)
+        wanted = conditions[np.argsort(-values.real)[: self.wanted + 1]]
+        self.is_delicate = wanted.max() > 1e3 or -values.real.max() < 1e-2 * generator.friction
+        if was_delicate:
+            return values, vectors, conditions
+        if self.is_delicate:
+            return self._kinetic_modes(generator)
+        corrections = np.where(conditions > 1e3, 0, np.where(values.imag, corrections, corrections.real))
+        return values + corrections, vectors, conditions
 
 
 def _slowest_first(values: Any, tie: float) -> Any:

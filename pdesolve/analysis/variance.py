@@ -9,12 +9,12 @@ from scipy.special import roots_hermitenorm
 
 from ..errors import AccuracyError
 from ..mesh.polynomials import Polynomials, find_breaks, gauss_rule
-from ..mesh.rule import Chart, Products
+from ..mesh.rule import Chart, Products, Rule
 from ..models.arguments import Array
 from ..models.dynamics import Dynamics, Langevin
 from ..models.fields import Field, FieldLike
 from ..models.laws import open_mesh, tensor_rule
-from ..schemes.galerkin import PositionBasis
+from ..schemes.galerkin import PositionBasis, Wanted
 from ..schemes.hermite import KineticGenerator
 from ..solver.generators import BOX, NODES, Generators
 from ..solver.landscape import check_mixing
@@ -27,6 +27,7 @@ SHARE = 0.7  # of tol, for the change that refining any one part may make
 NEGLIGIBLE = 1e-6  # of Var f times the shortest time scale: a smaller result is 0, as it is for a time derivative
 FASTEST = 11.0  # deviations of the velocity, beyond which an observable is not looked at
 MOST_FIRST_DEGREE = 50  # kinetic, d = 2: beyond it the answer can rest between harmonics, and no leap is affordable
+SLOW_MODES = 4  # that are found with the overdamped solution, lest a slow one with little weight be missed
 SLAB = 2**21  # values of the observable that are held at a time
 
 
@@ -46,7 +47,7 @@ def asymptotic_variance(model: Dynamics, observable: FieldLike, *, tol: float | 
     field.axes_used(model.axes(dim))
     if dim == 1 and not isinstance(model, Langevin):
         return line_variance(model, field, tol)
-    generators = Generators(model, dim, DEEPEST, field)
+    generators = Generators(model, dim, DEEPEST, tol, field)
     if dim > 1 and isinstance(model, Langevin) and max(generators.first) > MOST_FIRST_DEGREE:
         raise AccuracyError(
             f"the potential {model.potential} has ripples or barriers that need polynomials of degree "
@@ -82,26 +83,30 @@ def _solve(generators: Generators, field: Field, tol: float, levels: Levels) -> 
         value = 2 * np.sum(generator.damping * generator.poisson(f, tol / 100) ** 2)
         fastest = generator.friction + generator.basis.frequency
     else:
-        basis = generators.position(levels)
-        f = _components(basis, field, generators.axes, np.zeros((1, 0)))[0]
+        nowhere = np.zeros((1, 0))
+        wanted = Wanted(SLOW_MODES, tol / 1000, lambda rule: _values(rule, field, generators.axes, nowhere)[..., 0])
+        basis = generators.position(levels, wanted)
+        f = _components(basis, field, generators.axes, nowhere)[0]
         square, f[0] = np.sum(f**2), 0
-        value, fastest = 2 * np.sum(f[1:] ** 2 / basis.rates[1:]), basis.frequency**2
+        value, fastest = 2 * np.sum(f[1:] ** 2 / basis.rates[1:]), basis.spreading
     return _Answer(float(value), max(value, (NEGLIGIBLE * np.sum(f**2) + 1e-18 * square) / fastest, 1e-300))
 
 
 def _components(basis: PositionBasis, field: Field, axes: tuple[str, ...], velocities: Array) -> Array:
     """Those of f(·, v) in the basis, with a row for each of the `velocities`."""
-    rule, rows = basis.rule, []
-    position = [x[..., None] for x in rule.chart.position(open_mesh(rule.nodes))]
-    step = max(SLAB // rule.weights.size, 1)
-    for first in range(0, len(velocities), step):
-        values = field(axes, [*position, *velocities[first : first + step].T])
-        if not (finite := np.isfinite(values)).all():
-            if rule.weights[~finite.all(axis=-1)].sum() > 1e-10:
-                raise ValueError(f"observable {field} is not finite where the equilibrium has mass")
-            values = np.where(finite, values, 0)
-        rows.append(basis.project(values))
-    return np.vstack(rows)
+    step = max(SLAB // basis.rule.weights.size, 1)
+    slabs = np.split(velocities, range(step, len(velocities), step))
+    return np.vstack([basis.project(_values(basis.rule, field, axes, slab)) for slab in slabs])
+
+
+def _values(rule: Rule, field: Field, axes: tuple[str, ...], velocities: Array) -> Array:
+    """On the nodes, with the `velocities` along a last axis."""
+    values = field(axes, [*(x[..., None] for x in rule.chart.position(open_mesh(rule.nodes))), *velocities.T])
+    if (finite := np.isfinite(values)).all():
+        return values
+    if rule.weights[~finite.all(axis=-1)].sum() > 1e-10:
+        raise ValueError(f"observable {field} is not finite where the equilibrium has mass")
+    return np.where(finite, values, 0)
 
 
 def _phase_components(generators: Generators, generator: KineticGenerator, field: Field, level: int) -> Array:

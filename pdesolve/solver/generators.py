@@ -15,7 +15,7 @@ from ..mesh.projection import line_sums
 from ..mesh.rule import multi_indices
 from ..models.dynamics import Dynamics, Langevin
 from ..models.fields import Field
-from ..schemes.galerkin import PositionBasis
+from ..schemes.galerkin import PositionBasis, Wanted, shortfalls
 from ..schemes.hermite import KineticGenerator
 from .landscape import FIRST_DEPTH, Landscape
 from .refinement import Answer, Levels, Refinement
@@ -27,23 +27,26 @@ MOST_FIRST_DEGREE = {1: 60, 2: 20, 3: 12, 4: 7}  # by the number of axes
 LOOK_AHEAD = {1: 240, 2: 80, 3: 60}  # the degree at which the marginals are surveyed
 SPARE_NODES = {1: 160, 2: 56, 3: 44}  # per axis, for the weight, on top of those for the polynomials
 RIPPLED, LEAP = 24, 3  # a first degree that shows fine features in U, and the levels by which to leap then
+MARGINAL_NODES = {1: 2000, 2: 800, 3: 300}  # on which a marginal's ripples are looked for
+UNSEEN, RESTING = 0.5, 0.72  # of tol, an error that may go unseen; of an error, the most that a level may leave
 WEIGHT_ERROR = 1e-6  # of the covariance, on those nodes alone
 
 # Limits that keep one level to seconds.
-MOST_FUNCTIONS = {1: 1200, 2: 2400, 3: 2400}  # of the position
+MOST_FUNCTIONS = {1: 1200, 2: 3600, 3: 3600}  # of the position
 MOST_KINETIC_WORK = {1: 2.5e9, 2: 1.2e7}  # unknowns, times the position's functions squared (d = 1) or not (d = 2)
 MOST_NODES = {1: 4000, 2: 2**21, 3: 2**22}
-MOST_DEGREE = {1: 1200, 2: 160, 3: 160}
+MOST_DEGREE = {1: 1200, 2: 240, 3: 160}
 
 
 class Generators:
     """What can be refined is the degree along each of `axes`, the quadrature and the box."""
 
-    def __init__(self, model: Dynamics, dim: int, deepest: float, observable: Field | None = None) -> None:
+    def __init__(self, model: Dynamics, dim: int, deepest: float, tol: float, observable: Field | None = None) -> None:
         self.model, self.dim, self.deepest, self.axes = model, dim, deepest, model.axes(dim)
         self.landscape = Landscape(model, dim, observable)
         self.spare = self._spare_nodes()
-        self.first = self._first_degrees() + [FIRST_DEGREE[dim]] * (len(self.axes) - dim)
+        self.first = [self._past_ripples(axis, degree, tol) for axis, degree in enumerate(self._first_degrees())]
+        self.first += [FIRST_DEGREE[dim]] * (len(self.axes) - dim)
         self._basis = lru_cache(maxsize=3)(self._make_basis)
 
     def _spare_nodes(self) -> float:
@@ -74,6 +77,27 @@ class Generators:
             degrees.append(degree)
         return degrees
 
+    def _past_ripples(self, axis: int, degree: int, tol: float) -> int:
+        """The least degree from which each level shows a fair part of the error that is left, on this marginal.
+
+        Under a ripple of U the answer rests until the degree catches the ripple, and again before each harmonic.
+        """
+        counts = [MARGINAL_NODES[self.dim] if i == axis else round(self.spare) for i in range(self.dim)]
+        rule = self.landscape.rule(FIRST_DEPTH, counts)
+        errors = shortfalls(rule.nodes[axis], line_sums(rule.weights, axis), MOST_DEGREE[self.dim], UNSEEN * tol / 2)
+        first = degree
+        while (following := _raised(degree)) < len(errors):
+            if errors[degree] > UNSEEN * tol and errors[following] > RESTING * errors[degree]:
+                first = following
+            degree = following
+        if first == degree and errors[-1] > UNSEEN * tol:
+            advice = f"tol = {2 * errors[degree // 2] / UNSEEN:.0e}, " if errors[degree // 2] < 0.1 else ""
+            raise AccuracyError(
+                f"the potential {self.model.potential} has ripples or barriers that polynomials of degree {degree} do "
+                f"not resolve in double precision. What would work: {advice}a smoother potential or more temperature"
+            )
+        return first
+
     def hold_harmonic_modes(self, count: int) -> Any:
         """Begin with all the `count` slowest modes of a Gaussian with this covariance, and return their eigenvalues.
 
@@ -100,7 +124,7 @@ class Generators:
     def settle(self, refinement: Refinement[Answer], agree: Callable[[str, float, Answer, Answer], Any]) -> None:
         """`agree(part, slack, answer, finer)` allows `slack` times the usual change.
 
-        Under a ripple of U the answer rests between the degrees that catch its harmonics, so a leap checks it.
+        A ripple of U can also make the answer rest unless position and velocity rise together, so a leap checks it.
         """
         leaps = dict(zip(self.axes, (LEAP, 1), strict=False)) if self.dim == 1 and self.first[0] > RIPPLED else {}
         while True:
@@ -109,22 +133,19 @@ class Generators:
                 return
 
     def degrees(self, levels: Levels) -> list[int]:
-        """Each level adds at least an even and an odd polynomial.
-
-        A velocity's degree is odd, or v = 0 would be one of its nodes, where a jump of an observable is not smoothed.
-        """
+        """A velocity's is odd, or v = 0 would be one of its nodes, where a jump of an observable is not smoothed."""
         degrees = []
         for degree, axis in zip(self.first, self.axes, strict=True):
             degree |= axis[0] == "v"
             for _ in range(levels[axis]):
-                degree += 2 * max(round((GROWTH - 1) * degree / 2), 1)
+                degree = _raised(degree)
             degrees.append(degree)
         return degrees
 
-    def position(self, levels: Levels) -> PositionBasis:
-        return self._basis(tuple(self.degrees(levels)[: self.dim]), levels[BOX], levels[NODES])
+    def position(self, levels: Levels, wanted: Wanted | None = None) -> PositionBasis:
+        return self._basis(tuple(self.degrees(levels)[: self.dim]), levels[BOX], levels[NODES], wanted)
 
-    def _make_basis(self, degrees: tuple[int, ...], box: int, nodes: int) -> PositionBasis:
+    def _make_basis(self, degrees: tuple[int, ...], box: int, nodes: int, wanted: Wanted | None) -> PositionBasis:
         depth, spare = FIRST_DEPTH * GROWTH**box, self.spare * GROWTH ** (nodes + box / 2)
         counts = [round(spare + 1.25 * degree) for degree in degrees]
         if depth > self.deepest:
@@ -141,7 +162,7 @@ class Generators:
             raise AccuracyError(f"no box reaches U/θ = {depth:.0f} above the wells") from error
         with np.errstate(over="raise", invalid="raise", divide="raise"):
             try:
-                return PositionBasis(self.model, rule, degrees)
+                return PositionBasis(self.model, rule, degrees, wanted)
             except FloatingPointError:
                 raise AccuracyError("the barriers are too high for double precision") from None
 
@@ -159,6 +180,11 @@ class Generators:
             "loosen tol",
         )
         return KineticGenerator(self.position(levels), self.model.friction, degrees[self.dim :])
+
+
+def _raised(degree: int) -> int:
+    """Each level adds at least an even and an odd polynomial."""
+    return degree + 2 * max(round((GROWTH - 1) * degree / 2), 1)
 
 
 def _text(numbers: tuple[int, ...] | list[int]) -> str:

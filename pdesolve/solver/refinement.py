@@ -18,12 +18,18 @@ class Refinement(Generic[Answer]):
     """
 
     def __init__(self, solve: Callable[[Levels], Answer], parts: Sequence[str], checks: Sequence[str] = ()) -> None:
-        self.solve, self.levels, self.stuck = solve, dict.fromkeys([*parts, *checks], 0), ""
+        self._solve, self.levels, self.stuck = solve, dict.fromkeys([*parts, *checks], 0), ""
         self.parts, self.checks = parts, checks
-        self.answer = solve(self.levels)
+        self._known: dict[tuple[int, ...], Answer] = {}
+        self.answer = self.solve(self.levels)
         self.finer: dict[str, Answer] = {}
         self.last: dict[str, tuple[Answer, Answer]] = {}
         self._path = [(self.levels, self.answer)]
+
+    def solve(self, levels: Levels) -> Answer:
+        if (key := tuple(levels.values())) not in self._known:
+            self._known[key] = self._solve(levels)
+        return self._known[key]
 
     def settle(self, agree: Callable[[str, Answer, Answer], Any]) -> None:
         """Raise the parts in turn, until `agree(part, answer, finer)` holds for each of them at the same levels."""

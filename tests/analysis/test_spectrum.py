@@ -10,7 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse.linalg import eigsh
 
 import pdesolve as ps
-from pdesolve.schemes import hermite
+from pdesolve.schemes import galerkin, hermite
 from pdesolve.solver import generators
 
 WELLS = "(x^2 - 1)^2"
@@ -66,6 +66,7 @@ def test_kinetic_gap_of_the_double_well(friction, gap):
 
 def test_iterating_finds_what_factorising_does(monkeypatch):
     monkeypatch.setitem(hermite.DIRECT_WORK, 2, 0)
+    monkeypatch.setattr(hermite, "STEP_WORK", 0)
     model = ps.Langevin(WELLS + " + y^2", friction=2)
     assert ps.spectrum(model, 2, tol=1e-2).gap == pytest.approx(0.2730158, rel=1e-2)
     assert ps.asymptotic_variance(ps.Langevin("x^2/2 + y^2/2", friction=3), "x^2") == pytest.approx(20 / 3, rel=1e-5)
@@ -141,6 +142,38 @@ def chain_rates(U, box, cells, count):
 def test_matches_a_walk_on_a_lattice(U, box, cells):
     found = ps.spectrum(ps.Overdamped(U), 4)
     np.testing.assert_allclose(-found.eigenvalues[1:], chain_rates(U, box, cells, 4)[1:], rtol=2e-4)
+
+
+@pytest.mark.parametrize(
+    "height, waves, rest, tol", [(0.3, 40, "", 1e-2), (0.1, 16, "", 1e-3), (0.4, 6, " + y^2", 1e-4)]
+)
+def test_the_gap_does_not_rest_below_the_degree_that_catches_a_ripple(height, waves, rest, tol):
+    gap = ps.spectrum(ps.Overdamped(f"x^2/2 + {height}*cos({waves}*x){rest}"), 2, tol=tol).gap
+    walk = chain_rates(lambda x: x**2 / 2 + height * np.cos(waves * x), [(-9, 9)], 6000, 2)[1]
+    assert gap == pytest.approx(walk, rel=tol)
+
+
+def test_a_kinetic_ripple_in_the_plane_has_the_gap_of_its_axis_or_is_refused():
+    # Staggered differences of order 8 on 420 points, times 60 Hermite functions, give 0.20678.
+    found = ps.spectrum(ps.Langevin("x^2/2 + 0.48*cos(5*x) + 3*y^2", friction=4), 2, tol=1e-2)
+    assert found.gap == pytest.approx(0.20678, rel=1e-2)
+    with pytest.raises(ps.AccuracyError, match="ripples"):
+        ps.spectrum(ps.Langevin("x^2/2 + 0.5*cos(40*x) + 3*y^2", friction=4), 2, tol=1e-2)
+
+
+@pytest.mark.parametrize("potential", ["2*(x^2 + y^2 - 1)^2", WELLS + " + (y - x/2)^2 + z^2"])
+def test_the_slow_modes_alone_are_those_of_the_whole_basis(potential, monkeypatch):
+    model, answers = ps.Overdamped(potential, preconditioner=0.7), []
+    for few in (0, np.inf):
+        monkeypatch.setattr(galerkin, "FEW", few)
+        answers.append([*ps.spectrum(model, 4, tol=1e-5).eigenvalues, ps.asymptotic_variance(model, "x + y^2")])
+    np.testing.assert_allclose(*answers, rtol=1e-6)
+
+
+def test_closing_the_last_degree_does_what_many_more_degrees_do():
+    # The values are those of a plain truncation at degrees 56×233.
+    found = ps.spectrum(ps.Langevin(WELLS, friction=0.1), 3)
+    np.testing.assert_allclose(found.eigenvalues, [0, -0.07316, -0.13445], rtol=1.5e-4)
 
 
 def test_an_ensemble_has_the_spectrum_of_its_equilibrium_preconditioner():
