@@ -65,7 +65,7 @@ def spectrum(model: Dynamics, k: int = 6, *, tol: float | None = None) -> Spectr
     refinement, wanted, cause = generators.refine(_Solver(generators, k - 1, tol)), k - 1, ""
     while True:
         try:
-            generators.settle(refinement, partial(_agree, wanted, tol))
+            generators.settle(refinement, partial(_agree, wanted, tol), wanted)
             break
         except AccuracyError as limit:
             part = refinement.stuck

@@ -27,6 +27,7 @@ MOST_FIRST_DEGREE = {1: 60, 2: 20, 3: 12, 4: 7}  # by the number of axes
 LOOK_AHEAD = {1: 240, 2: 80, 3: 60}  # the degree at which the marginals are surveyed
 SPARE_NODES = {1: 160, 2: 56, 3: 44}  # per axis, for the weight, on top of those for the polynomials
 RIPPLED, LEAP = 24, 3  # a first degree that shows fine features in U, and the levels by which to leap then
+FEW_NUMBERS, SHORT_LEAP = 3, 2  # so many may all agree by chance, and the levels by which to leap then
 MARGINAL_NODES = {1: 2000, 2: 800, 3: 300}  # on which a marginal's ripples are looked for
 UNSEEN, RESTING = 0.5, 0.72  # of tol, an error that may go unseen; of an error, the most that a level may leave
 WEIGHT_ERROR = 1e-6  # of the covariance, on those nodes alone
@@ -121,15 +122,20 @@ class Generators:
     def refine(self, solve: Callable[[Levels], Answer]) -> Refinement[Answer]:
         return Refinement(solve, self.axes, (NODES, BOX))
 
-    def settle(self, refinement: Refinement[Answer], agree: Callable[[str, float, Answer, Answer], Any]) -> None:
-        """`agree(part, slack, answer, finer)` allows `slack` times the usual change.
+    def settle(
+        self, refinement: Refinement[Answer], agree: Callable[[str, float, Answer, Answer], Any], numbers: int = 1
+    ) -> None:
+        """`agree(part, slack, answer, finer)` allows `slack` times the usual change in each of so many `numbers`.
 
-        A ripple of U can also make the answer rest unless position and velocity rise together, so a leap checks it.
+        On a line a leap checks an answer that may rest, under a ripple of U. Kinetic answers swing as they converge,
+        so a shorter leap checks that a few numbers have not agreed by chance.
         """
-        leaps = dict(zip(self.axes, (LEAP, 1), strict=False)) if self.dim == 1 and self.first[0] > RIPPLED else {}
+        swings = isinstance(self.model, Langevin) and numbers <= FEW_NUMBERS
+        leap = 0 if self.dim > 1 else LEAP if self.first[0] > RIPPLED else SHORT_LEAP * swings
+        leaps = dict(zip(self.axes, (leap, 1 if leap == LEAP else leap), strict=False))
         while True:
             refinement.settle(lambda part, answer, finer: agree(part, 1, answer, finer))
-            if not leaps or refinement.leaps_agree(leaps, partial(agree, self.axes[0], LEAP)):
+            if not leap or refinement.leaps_agree(leaps, partial(agree, self.axes[0], leap)):
                 return
 
     def degrees(self, levels: Levels) -> list[int]:

@@ -63,6 +63,14 @@ def test_a_loose_tolerance_does_not_rest_between_the_harmonics_of_a_ripple():
     assert ps.asymptotic_variance(model, "x", tol=3e-3) == pytest.approx(3.9025, rel=9e-3)
 
 
+@pytest.mark.parametrize("tol", [1e-3, 3e-4])
+def test_two_levels_that_agree_by_chance_are_not_believed(tol):
+    # Degrees 15×9 and 19×9 agree to 2e-5, and are both 1.7% out.
+    model = ps.Langevin("2.74*(x^2 - 1)^2 + 0.52*x", friction=0.16)
+    expected = ps.asymptotic_variance(model, "x + v^2", tol=1e-6)
+    assert ps.asymptotic_variance(model, "x + v^2", tol=tol) == pytest.approx(expected, rel=3 * tol)
+
+
 def test_a_ripple_that_cannot_be_checked_in_the_plane_is_refused():
     with pytest.raises(ps.AccuracyError, match="ripples"):
         ps.asymptotic_variance(ps.Langevin("x^2/2 + 0.4*cos(12*x) + y^2/2"), "x", tol=1e-2)

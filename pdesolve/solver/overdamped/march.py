@@ -69,13 +69,13 @@ class March:
         began = self.time
         with np.errstate(all="ignore"):
             self.table = self.table or self._open(until, on_time)
+            if self.time < until:
+                self._follow_ridge(self.table)
             for _ in range(MOST_FAILURES):
                 if self.time > began:
                     self.steps = self.steps if self.time < until else 0
                     return
                 self._segment(self.table, until, on_time)
-                if began < self.time < until:
-                    self._follow_ridge(self.table)
         raise self.limits.failure(self.table.grid, self.time, "no grid and step meet the tolerance")
 
     def checkpoint(self) -> Checkpoint:
