@@ -13,7 +13,7 @@ from ...models.dynamics import Dynamics, Langevin
 from ...schemes import adjoint
 from ...schemes.extrapolation import RUNS
 from ...schemes.overdamped import OverdampedOperator
-from ...schemes.stepping import NotConverged, explicit_step, factorise, implicit_step, stable_step
+from ...schemes.stepping import NotConverged, explicit_step, factorise, implicit_step, multigrid, stable_step
 from ..overdamped.stepper import FILL, IMPLICIT_COST
 from .pilot import Pilot
 from .schedule import Schedule
@@ -110,14 +110,15 @@ class OverdampedMarch:
                 else:
                     if varies or matrix is None:  # beyond a line it is of order 2, and the iteration does the rest
                         matrix = operator.matrix(mobilities[1], None if self.dim == 1 else 2).T
-                    g = self._implicit(matrix, rate, g, back, until - back)
+                    g = self._implicit(matrix, grid.shape, rate, g, back, until - back)
             if until in spans:
                 yield g.reshape(grid.shape)
 
-    def _implicit(self, matrix: Any, rate: Any, g: Array, back: float, dt: float) -> Array:
+    def _implicit(self, matrix: Any, shape: tuple[int, ...], rate: Any, g: Array, back: float, dt: float) -> Array:
         """A step that fails gives NaN, and so a finer grid: on a coarse one, a well has modes that grow."""
         within = max(self.within, 1e-13 * np.abs(g).max())
         try:
-            return implicit_step(rate, factorise(matrix, dt), back, g, dt, lambda e: np.abs(e).mean(), within)[0]
+            solve = multigrid(shape, matrix.T, dt, transposed=True) if self.dim == 3 else factorise(matrix, dt)
+            return implicit_step(rate, solve, back, g, dt, lambda e: np.abs(e).mean(), within)[0]
         except NotConverged:
             return np.full_like(g, np.nan)
