@@ -18,7 +18,8 @@ from .strang import Layout
 from .sweeps import Pass
 
 SHARED_FLOATS = 6000  # within the 48 kB of shared memory that every card gives a block of threads
-MOST_WORKERS = 8
+MOST_WORKERS = 8  # for each strand
+LEAST_BATCHES = 8  # of lines for a block of threads, to repay its start
 ENOUGH_BLOCKS = 8192  # of threads, to keep a large card busy to the end of a launch
 
 
@@ -50,16 +51,14 @@ class DevicePasses(StagedPasses):
         """Run a kernel over all lines, and return what left through the low and the high face."""
         xp, tiles = self.home.xp, -(-where.blocks // LANES)
         width = max(min(kernels.MOST_LINES, where.per_block, SHARED_FLOATS // (LANES * where.pitch)), 1)
-        parts, floats = min(-(-ENOUGH_BLOCKS // tiles), -(-where.per_block // (8 * width))), LANES * width * where.pitch
-        spill = xp.empty((tiles * parts, floats) if floats > SHARED_FLOATS else (0, 1))
-        leaks, threads = (
-            xp.empty((tiles, parts, LANES * width, 2)),
-            (LANES * width, min(-(-where.n // (2 * ROWS)), MOST_WORKERS)),
+        parts = min(-(-ENOUGH_BLOCKS // tiles), -(-where.per_block // (LEAST_BATCHES * width)))
+        threads = LANES * width, min(-(-where.n // (2 * ROWS)), MOST_WORKERS)
+        floats, leaks = threads[0] * where.pitch, xp.empty((tiles, parts, threads[0], 2))
+        shared, spill = (
+            (floats, xp.empty((1, 1))) if floats <= SHARED_FLOATS else (1, xp.empty((tiles * parts, floats)))
         )
-        shared = 8 if len(spill) else 8 * floats
-        _launch(
-            kernel, (tiles, parts), threads, shared, self.f.reshape(-1), where, float(floor), spill, leaks, *arguments
-        )
+        arguments = self.f.reshape(-1), where, float(floor), spill, leaks, *arguments
+        _launch(kernel, (tiles, parts), threads, 8 * shared, *arguments)
         return self.home.get(leaks.reshape(-1, 2).sum(axis=0))
 
     def _measure(self, shape: Indices, weights: Array, phase: int, sums: Array) -> None:

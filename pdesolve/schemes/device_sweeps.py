@@ -72,7 +72,7 @@ def weigh(shifts: Array, n: int, nodes: Array, kept: int, work: Array, tables: A
 def _strand(where: Lines, spill: Array) -> Any:
     """This thread's block, and the memory for its strand: `spill` stands in where shared memory is too small."""
     memory = cuda.shared.array(0, float64)
-    if len(spill):
+    if spill.shape[1] > 1:
         memory = spill[cuda.blockIdx.x * cuda.gridDim.y + cuda.blockIdx.y]
     at = cuda.threadIdx.x * where.pitch
     return cuda.blockIdx.x * LANES + cuda.threadIdx.x % LANES, memory[at : at + where.pitch]

@@ -24,7 +24,7 @@ class Segment:
 
     def __init__(self, scheme: KineticScheme, span: float, steps: int, on_steps: Callable[[int], None]) -> None:
         self.scheme, self.span, self.steps, self.on_steps = scheme, span, steps, on_steps
-        held = scheme.start.home.xp.empty_like(scheme.start.held)
+        held = scheme.start.home.xp.empty_like(scheme.start.held, order="C")
         self.scout = scheme.run(held, span, steps, None, on_steps, measure=True)
         self.grid = scheme.grid.moved(self.scout.travel)
         self.table = HeldTable(self.grid, held, scheme.start.home)  # the scout's, until `finish` overwrites it
