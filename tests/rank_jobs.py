@@ -100,6 +100,7 @@ def failures(comm, folder):
         "one rank": lambda: ps.solve(ps.Langevin(potential), LINE_START, np.linspace(0.1, 5, 50), comm=comm),
         "bad input on one rank": lambda: ps.solve(LINE, LINE_START, 1, tol=-1 if comm.rank == 1 else 0.1, comm=comm),
         "other starts": lambda: ps.solve(LINE, ps.Gaussian(comm.rank, 1), 1, comm=comm),
+        "other potentials": lambda: ps.solve(ps.Langevin(lambda x: (1 + comm.rank) * x**2), LINE_START, 1, comm=comm),
         "ctrl-c": lambda: ps.solve(LINE, LINE_START, [1, 2], observables={"x": interrupting}, comm=comm),
         "memory": lambda: ps.solve(PLANE, PLANE_START, 1, grid=huge, comm=comm),
         "folder": lambda: ps.solve(LINE, LINE_START, 1, path=folder / "occupied", comm=comm),

@@ -9,7 +9,7 @@ import signal
 import threading
 import time
 import zlib
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
@@ -36,12 +36,16 @@ class Ranks(Home):
         self.comm, self.rank, self.size, self.power = comm, comm.rank, comm.size, comm.size
         self.is_together = self.has_failed = self.is_interrupted = False
         with self.together("start"):
-            self.neighbours = comm.allgather(MPI.Get_processor_name()).count(MPI.Get_processor_name())
+            machine, cores = MPI.Get_processor_name(), sorted(_cores(0))
+            seats = comm.allgather((machine, cores, super().threads))
+        self.neighbours = [seat[0] for seat in seats].count(machine)
+        sharers = Counter((machine, *cores) for machine, cores, _ in seats)
+        self._threads = min(min(most, len(cores) // sharers[machine, *cores]) for machine, cores, most in seats) or 1
 
     @property
     def threads(self) -> int:
-        """The ranks on a machine share its cores."""
-        return min(super().threads, max((os.cpu_count() or 1) // self.neighbours, 1))
+        """Ranks that run on the same cores share them out. All take as many, because that sizes their exchange."""
+        return self._threads
 
     def rows(self, positions: int) -> Indices:
         return deal(positions, self.size).rows(self.rank)
@@ -153,4 +157,5 @@ class Ranks(Home):
                 logging.getLogger("pdesolve").warning(f"rank {self.rank} waits for the others to make the same call…")
 
 
+_cores = getattr(os, "sched_getaffinity", lambda process: range(os.cpu_count() or 1))
 _give_way = getattr(os, "sched_yield", lambda: time.sleep(0))

@@ -1,13 +1,16 @@
 """From the arguments `device` and `comm` to where the density will live. Their libraries are imported only here."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from ..errors import BackEndError
 from ..mesh.device import Device, SimulatedDevice
 from ..mesh.homes import HOST, Home
 from ..models.dynamics import Dynamics
-from ..models.problem import check_model
+from ..models.problem import Problem, check_model, probes
 
 INSTALL_CUDA = 'pip install "numba-cuda[cu13]" cupy-cuda13x (or cu12 and cuda12x, for a CUDA 12 driver)'
 INSTALL_MPI = "pip install mpi4py mpich (leave out mpich on a cluster that has its own MPI)"
@@ -28,6 +31,15 @@ def choose_home(model: Dynamics, device: Any, comm: Any) -> Home:
                 "equation, whose grid has half as many axes: leave it out"
             )
     return _device() if device == "cuda" else home
+
+
+@np.errstate(all="ignore")
+def fingerprint(problem: Problem, request: Mapping[str, Any]) -> str:
+    """What tells one rank's call from another's. It is rounded, as machines may differ in the last digits."""
+    model, d, mean, cov = problem.model, problem.dim, problem.mean, problem.cov
+    energies, L = model.potential(*probes(problem.parts).T), model.preconditioner(mean[:d], cov[:d, :d])
+    numbers = model.friction, model.temperature, energies, L, mean, cov, problem.times
+    return repr((request, [np.float32(np.round(number, 9) + 0.0).tolist() for number in numbers]))
 
 
 def _ranks(comm: Any) -> Home:

@@ -18,7 +18,7 @@ from ..models.fields import Field, FieldLike
 from ..models.problem import Problem, pose
 from ..models.starts import Start
 from ..results.solution import Solution
-from .back_ends import choose_home
+from .back_ends import choose_home, fingerprint
 from .equation import Equation
 from .journal import Journal, StoredJournal
 from .outputs import KEEP, Recorder
@@ -76,7 +76,9 @@ def solve(
             "keep": keep,
             "observables": recorder.observables,
         }
-        home.agree(lambda: _fingerprint(problem, settings, recorder, path))
+        home.agree(
+            lambda: fingerprint(problem, {**request, "observables": list(recorder.observables), "path": str(path)})
+        )
         journal = (
             Journal(equation, settings, request) if path is None else StoredJournal(equation, settings, request, path)
         )
@@ -98,32 +100,6 @@ def solve(
     for complaint in solution.warnings:
         warnings.warn(complaint, AccuracyWarning, stacklevel=2)
     return solution
-
-
-def _fingerprint(problem: Problem, settings: Settings, recorder: Recorder, path: Any) -> str:
-    """What tells one call from another. It is rounded, as machines may differ in the last digits."""
-    model, d = problem.model, problem.dim
-    probes = problem.mean[:d, None] + np.random.default_rng(0).standard_normal((d, 8))
-    with np.errstate(all="ignore"):
-        numbers = [
-            model.friction,
-            model.temperature,
-            model.potential(*probes),
-            problem.mean,
-            problem.cov,
-            problem.times,
-        ]
-    numbers += [model.preconditioner(problem.mean[:d], problem.cov[:d, :d])]
-    words = (
-        settings.tol,
-        settings.grid,
-        settings.dt,
-        settings.order,
-        recorder.keep,
-        list(recorder.observables),
-        str(path),
-    )
-    return repr((words, [np.float32(np.round(number, 9)).tolist() for number in numbers]))
 
 
 def _prepare(

@@ -78,6 +78,7 @@ def test_peak_memory_falls_in_proportion(launch):
         ("one rank", Exception, "the last rank alone"),
         ("bad input on one rank", ValueError, "tol must be"),
         ("other starts", ValueError, "do not agree"),
+        ("other potentials", ValueError, "do not agree"),
         ("ctrl-c", KeyboardInterrupt, ""),
         ("memory", ps.AccuracyError, "GB of memory"),
         ("folder", ps.StorageError, "notes.txt"),
