@@ -10,6 +10,7 @@ from pdesolve.mesh.grid import Axis
 from pdesolve.schemes.overdamped import OverdampedOperator
 
 PLANE = ps.Overdamped("x^2 + 0.8*x*y + y^2/2"), ps.Gaussian([1.5, -1], 0.1), 1
+RIDGE = "(x^2 - 1.98*x*y + y^2)/0.0398"
 TILTED = "(x^2 - 1)^2 + 0.05*x"
 GAUSSIAN = {
     "O1, tol 1e-3": (*PLANE, 1e-3),
@@ -19,6 +20,14 @@ GAUSSIAN = {
     "a point 50 deviations away": (ps.Overdamped("x^2/2"), ps.Gaussian(50, 0), 5, 1e-4),
     "stiffness 1e6 in the plane": (ps.Overdamped("x^2/2 + 5e5*y^2"), ps.Gaussian([1, 0], [1, 2e-6]), 1, 1e-4),
     "three dimensions": (ps.Overdamped("x^2/2 + y^2 + z^2/2 + x*z/2"), ps.Gaussian([1, 0, -1], 0.3), 1, 1e-4),
+    "a correlation of 0.99": (ps.Overdamped(RIDGE), ps.Gaussian([2, 0], 0.3), 3, 1e-4),
+    "the same for an ensemble": (ps.Overdamped(RIDGE, preconditioner="covariance"), ps.Gaussian([2, 0], 1), 3, 1e-4),
+    "stiffness 1e3 in space": (
+        ps.Overdamped("x^2/2 + 500*y^2 + z^2"),
+        ps.Gaussian([1, 0, 1], [0.5, 2e-3, 0.3]),
+        2,
+        1e-4,
+    ),
 }
 METASTABLE = {
     "metastable line to t = 1e10": (ps.Overdamped(TILTED, temperature=0.05), ps.Gaussian(1, 0.01)),

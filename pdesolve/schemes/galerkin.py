@@ -96,7 +96,7 @@ class PositionBasis:
         return np.array([np.sum(contract(function, tables) ** 2 * weights) for function in terms])
 
 
-def shortfalls(nodes: Array, weights: Array, most: int, least: float) -> Array:
+def shortfalls(nodes: Array, widths: Array, weights: Array, most: int, least: float) -> Array:
     """By degree, the relative error of Galerkin's method for the asymptotic variance of x, under a law on a line.
 
     There Poisson's equation has the solution φ′ = Φ/π with Φ = ∫(E x − x) π, and the method projects φ′ on the
@@ -105,8 +105,8 @@ def shortfalls(nodes: Array, weights: Array, most: int, least: float) -> Array:
     source, held = (weights @ nodes - nodes) * weights, weights > 1e-250
     below, above = source.cumsum() - source / 2, source / 2 - source[::-1].cumsum()[::-1]
     flux = np.where(weights.cumsum() < 0.5, below, above)  # from the nearer end, so that it keeps its digits
-    nodes, root, lengths = nodes[held], np.sqrt(weights[held]), np.gradient(nodes)[held]
-    rest = flux[held] * lengths / root
+    nodes, root = nodes[held], np.sqrt(weights[held])
+    rest = (flux * widths)[held] / root
     rest /= np.linalg.norm(rest)
     errors = np.zeros(most + 1)
     previous, current, size = 0 * root, root, 0.0

@@ -84,8 +84,10 @@ class Generators:
         Under a ripple of U the answer rests until the degree catches the ripple, and again before each harmonic.
         """
         counts = [MARGINAL_NODES[self.dim] if i == axis else round(self.spare) for i in range(self.dim)]
-        rule = self.landscape.rule(FIRST_DEPTH, counts)
-        errors = shortfalls(rule.nodes[axis], line_sums(rule.weights, axis), MOST_DEGREE[self.dim], UNSEEN * tol / 2)
+        weights = line_sums(self.landscape.rule(FIRST_DEPTH, counts).weights, axis)
+        errors = shortfalls(
+            *self.landscape.lines(FIRST_DEPTH, counts)[axis], weights, MOST_DEGREE[self.dim], UNSEEN * tol / 2
+        )
         first = degree
         while (following := _raised(degree)) < len(errors):
             if errors[degree] > UNSEEN * tol and errors[following] > RESTING * errors[degree]:

@@ -112,14 +112,18 @@ class Landscape:
         velocity = [np.full_like(line, 0.37 * np.sqrt(self.model.temperature))] * (len(axes) - self.dim)
         return self.observable(axes, [*self.chart.position(self._along(axis, line)), *velocity])
 
-    def rule(self, depth: float, counts: Sequence[int]) -> Rule:
-        """`counts` nodes per axis, on the box of all places within `depth` of the wells."""
+    def lines(self, depth: float, counts: Sequence[int]) -> list[tuple[Array, Array]]:
+        """By axis, `counts` nodes and their widths, on the box of all places within `depth` of the wells."""
         if depth not in self._boxes:
             box, profiles = self._box(depth), [self._softened] + [self._observed] * (self.observable is not None)
             breaks = [[x for f in profiles for x in find_breaks(partial(f, i), *ends)] for i, ends in enumerate(box)]
             self._boxes[depth] = box, breaks
         box, breaks = self._boxes[depth]
-        nodes, widths = zip(*map(gauss_rule, *box.T, counts, breaks), strict=True)
+        return list(map(gauss_rule, *box.T, counts, breaks))
+
+    def rule(self, depth: float, counts: Sequence[int]) -> Rule:
+        nodes, widths = zip(*self.lines(depth, counts), strict=True)
+        box = self._boxes[depth][0]
         heights = energies(self._charted, open_mesh(nodes))
         heights = heights - heights.min()
         self._check_defined(nodes, heights)

@@ -153,6 +153,11 @@ def test_the_gap_does_not_rest_below_the_degree_that_catches_a_ripple(height, wa
     assert gap == pytest.approx(walk, rel=tol)
 
 
+def test_a_kink_is_not_taken_for_a_ripple():
+    # The odd mode of rate 2 is (|x| + 1)² − 1 with the sign of x, which is a Hermite polynomial on each side.
+    assert ps.spectrum(ps.Overdamped("abs(x) + x^2/2"), 2, tol=1e-6).gap == pytest.approx(2, rel=1e-6)
+
+
 def test_a_kinetic_ripple_in_the_plane_has_the_gap_of_its_axis_or_is_refused():
     # Staggered differences of order 8 on 420 points, times 60 Hermite functions, give 0.20678.
     found = ps.spectrum(ps.Langevin("x^2/2 + 0.48*cos(5*x) + 3*y^2", friction=4), 2, tol=1e-2)

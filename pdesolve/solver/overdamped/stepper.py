@@ -27,6 +27,7 @@ from ...schemes.stepping import (
 )
 
 IMPLICIT_COST = {1: 8, 2: 25, 3: 25}  # by dimension: the explicit steps that cost as much as an implicit one
+SMALL_PLANE = 6000  # cells; beyond them the factors fill in and leave the cache, and that cost grows
 MOST_FACTORED = {1: 10**7, 2: 10**6, 3: 10**7}  # cells; in the plane the work grows as their power 3/2
 FIRST_WAIT = 2  # implicit steps' worth of explicit ones at their stability limit, before an implicit one is tried
 LONGEST_WAIT = 8  # to which that grows while they fail
@@ -78,6 +79,7 @@ class Stepper:
             for a, _, layer, rates in operator.escapes:
                 self.losses[a][layer] += rates
         self.stable = stable_step(*operator.rates())
+        self.cost = IMPLICIT_COST[self.dim] * (max(operator.size / SMALL_PLANE, 1) ** 0.5 if self.dim == 2 else 1)
         self.is_blocked = False  # whether implicit steps would pay, but the grid is too large for them
         self._can_factorise = operator.size <= MOST_FACTORED[self.dim] and memory.fits(FILL[self.dim] * operator.size)
         self._matrix: tuple[Array, sparse.sparray] | None = None  # with the mobility that it is for
@@ -113,10 +115,10 @@ class Stepper:
 
     def propose(self, left: float) -> float:
         """The next step, such that equal ones would cover `left`."""
-        pace, worthwhile = self.pace, IMPLICIT_COST[self.dim] * self.stable
+        pace, worthwhile = self.pace, self.cost * self.stable
         if pace.stiff and pace.dt < worthwhile / 3:
             pace.stiff, pace.waited, pace.wait = False, 0, min(2 * pace.wait, LONGEST_WAIT)
-        elif not pace.stiff and pace.waited >= pace.wait * IMPLICIT_COST[self.dim] and left > FIRST_WAIT * worthwhile:
+        elif not pace.stiff and pace.waited >= pace.wait * self.cost and left > FIRST_WAIT * worthwhile:
             pace.stiff, pace.dt = True, worthwhile
         self.is_blocked = pace.stiff and not self._can_factorise
         pace.dt = min(pace.dt, MOST_STIFFNESS * self.stable)
