@@ -74,7 +74,7 @@ def spectrum(model: Dynamics, k: int = 6, *, tol: float | None = None) -> Spectr
             fringe = refinement.answer.fringe[:wanted]
             errors[: len(fringe)][fringe > ON_THE_FRINGE] = np.inf
             wanted = min(int(np.append(errors > SHARE * tol, True).argmax()), wanted - 1)
-            cause = _cause(refinement.answer, wanted, part, errors[wanted], limit)
+            cause = _cause(refinement.answer, wanted, part, errors[wanted], tol, limit)
             if not wanted:
                 raise AccuracyError(f"the spectral gap of {model.potential} was not found: {cause}") from None
             refinement.retreat(partial(_agree, wanted, tol, BOX, 1))
@@ -169,7 +169,7 @@ def _agree(wanted: int, tol: float, part: str, slack: float, answer: _Answer, fi
     return bool(_errors(wanted, part, answer, finer).max() <= slack * SHARE * tol)
 
 
-def _cause(answer: _Answer, index: int, part: str, error: float, limit: AccuracyError) -> str:
+def _cause(answer: _Answer, index: int, part: str, error: float, tol: float, limit: AccuracyError) -> str:
     if index >= len(answer.values):
         return str(limit)
     if -answer.values[index].real < SLOWEST * answer.basis.rates[-1]:
@@ -180,6 +180,8 @@ def _cause(answer: _Answer, index: int, part: str, error: float, limit: Accuracy
             f"{mode} lives in the far tails and changes with the box. Where U levels "
             "off, or grows only linearly along a valley, the spectrum is continuous"
         )
+    if error <= SHARE * tol:
+        return f"{mode} cannot be checked with finer {part}, because {limit}. Try a looser tol"
     advice = (
         f"What would work: tol = {min(2 * error / SHARE, 0.5):.0e}"
         if error < 0.1

@@ -100,6 +100,12 @@ def test_a_gap_below_round_off_is_not_given_a_value(monkeypatch):
         ps.spectrum(ps.Overdamped(WELLS, temperature=0.01), 2)
 
 
+def test_a_check_that_is_not_affordable_asks_for_a_looser_tolerance(monkeypatch):
+    monkeypatch.setitem(generators.MOST_NODES, 2, 4500)
+    with pytest.raises(ps.AccuracyError, match="cannot be checked.*looser tol"):
+        ps.spectrum(ps.Overdamped("x^2 + y^2/2"), 2)
+
+
 def test_a_slow_oscillation_is_found_among_many_real_modes():
     # A weak anharmonicity leaves the pair near −γ/2 ± i, while 20 real eigenvalues lie nearer to 0.
     found = ps.spectrum(ps.Langevin("x^2/2 + x^4/4000", friction=0.05), 3)
