@@ -1,5 +1,6 @@
 """The Gaussian solution for a quadratic potential."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -34,7 +35,7 @@ def exact(model: Dynamics, start: Start, times: Any) -> Solution:
         offset = mean[:d] - origin
         potential = level + slope @ offset + (offset @ hessian @ offset + np.sum(hessian * cov[:d, :d])) / 2
         energy = potential + (mean[d:] @ mean[d:] + np.trace(cov[d:, d:])) / 2
-        entropy = -np.inf if is_singular(snapshot.cov) else np.linalg.slogdet(2 * np.pi * np.e * snapshot.cov)[1] / 2
+        entropy = -np.inf if is_singular(snapshot.cov) else np.linalg.slogdet(2 * np.pi * math.e * snapshot.cov)[1] / 2
         return Frame(snapshot.time, snapshot.mean, snapshot.cov, entropy, energy, snapshot)
 
     method, partition = "exact Gaussian solution", partial(_log_partition, model, level, slope, hessian)

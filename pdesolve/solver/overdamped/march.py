@@ -86,7 +86,7 @@ class March:
 
     def restore(self, saved: Mapping[str, Any]) -> None:
         saved = {name: np.array(value) if np.ndim(value) else np.asarray(value).item() for name, value in saved.items()}
-        vars(self).update({name: saved[name] for name in PLAIN_STATE if name in saved})
+        vars(self).update({name: saved[name] for name in PLAIN_STATE})
         self.errors = Ledger(**{name: saved[f"errors_{name}"] for name in vars(self.errors)})
         self.pace = Pace(**{name: saved[f"pace_{name}"] for name in vars(self.pace)})
         if "values" in saved:
