@@ -34,7 +34,7 @@ def measure(name):
             axes, steps, order, _ = tuned[f"{name} {target:g} {solver}"].values()
             seconds, values = best_time(partial(solve, name, axes, steps, order, target))
             points[solver].append((error := l1_error(name, axes, values), seconds))
-            line += f"  {solver} {seconds:.4f} s, error {error:.1e};"
+            line += f"  {solver} {seconds:.4f} s, error {error:.2e};"
         print(f"{line}  ratio {points['fourier'][-1][1] / points['pdesolve'][-1][1]:.2f}", flush=True)
 
     model, start, time, _ = PROBLEMS[name]
@@ -44,7 +44,7 @@ def measure(name):
             (error := l1_error(name, solution.at(time).grid.axes, solution.at(time).values), seconds)
         )
     rival = np.exp(np.polyval(np.polyfit(*np.log(points["fourier"]).T, 1), np.log(error)))  # a power law through both
-    line = f"{name} automatic: {seconds:.4f} s, error {error:.1e};"
+    line = f"{name} automatic: {seconds:.4f} s, error {error:.2e};"
     print(f"{line}  fourier there {rival:.4f} s;  ratio {rival / seconds:.2f}", flush=True)
     return points
 
