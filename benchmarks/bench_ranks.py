@@ -31,8 +31,8 @@ def fixed(cells, time):
 
 def speed(comm):
     jobs = {"K4, automatic": partial(ps.solve, *K4, 3), "K4 at tol = 1e-6": partial(ps.solve, *K4, 3, tol=1e-6)}
-    jobs["K3 on 64⁴ cells"] = fixed(64, 0.5)
-    return {name: min(timeit.repeat(partial(job, comm=comm), number=1, repeat=2)) for name, job in jobs.items()}
+    jobs |= {f"K3 on {cells}⁴ cells": fixed(cells, 0.5) for cells in (64, 100)}
+    return {name: min(timeit.repeat(partial(job, comm=comm), number=1, repeat=3)) for name, job in jobs.items()}
 
 
 def traffic(comm):

@@ -65,7 +65,9 @@ class _Leg:
 
 
 class Exchange:
-    """From `source`, which has a rank's share of `rows` rows, to `target` of `new_rows`. They may be one array.
+    """From `source`, which has a rank's share of `rows` rows, to `target` of `new_rows`.
+
+    If the two are one array, a rank's own rows are not copied into its blocks: the work must find them where they are.
 
     Making it allocates all that it needs, and sends nothing.
     """
@@ -85,6 +87,8 @@ class Exchange:
             mine, at = cuts[turn * ranks :][:ranks], turn % IN_FLIGHT
             leg = _Leg(comm.rank, source, rows, mine, inward[at], spares[at])
             back = leg if target is source else _Leg(comm.rank, target, new_rows, mine, outward[at], spares[at])
+            if target is source:
+                del leg.parts[comm.rank], leg.parcels[comm.rank]
             self.rounds.append((mine[comm.rank], leg, back))
 
     def run(self, work: Callable[[slice, Array, Array], None], wait: Callable[[Any], None]) -> None:

@@ -152,7 +152,7 @@ def plan_pass(
         1 / lagrange.denominators(order + 1),
         np.array([axes.count(len(shape) - 1) for axes in powers(len(shape))]),
     )
-    return sweeps.Pass(np.array(shape), starts, panel, nodes, kept, terms, last, sums, leaks, scratch)
+    return sweeps.Pass(np.array(shape), starts, np.empty(0), panel, nodes, kept, terms, last, sums, leaks, scratch)
 
 
 @lru_cache

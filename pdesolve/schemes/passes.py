@@ -82,12 +82,15 @@ class RankPasses(StagedPasses):
     def _drift(self, layout: Layout, shifts: Array) -> None:
         home, positions, whole = self.home, self.table.positions, layout.drift
         self.exchange = self.exchange or Exchange(home.comm, layout.threads, self.f, positions, self.f, positions)
-        arrivals = deal(positions, home.size).arrivals
+        arrivals, mine, flat = deal(positions, home.size).arrivals, home.rows(positions), self.f.reshape(-1)
+        own_starts = self.table.velocities * np.arange(len(mine))
 
         def drift(columns: slice, block: Array, same: Array) -> None:
             width, leaks = block.shape[1], whole.leaks[columns.start // LANES :]
             panel = min(whole.panel, max(width // (LANES * layout.threads), 1))
-            plan = whole._replace(starts=arrivals * width, panel=panel, leaks=leaks)
+            starts = arrivals * width
+            starts[mine] = block.size + own_starts
+            plan = whole._replace(starts=starts, elsewhere=flat[columns.start :], panel=panel, leaks=leaks)
             part = shifts[:, columns].copy()
             sweeps.move(block.reshape(-1), plan, lines.NO_RELAXATION, part, layout.floor, layout.threads)
 

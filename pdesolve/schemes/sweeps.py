@@ -27,6 +27,7 @@ class Pass(NamedTuple):
 
     shape: Indices  # of a block
     starts: Indices  # where the first block's cells stand if the blocks are adjacent; empty if the cells are
+    elsewhere: Array  # holds the cells whose `starts` lie past the end of the density, counted from there
     panel: int  # tiles that are copied together, which lets adjacent blocks be read in long runs
     nodes: Array  # see flux_weights
     kept: int
@@ -44,12 +45,14 @@ def scratch_size(shape: tuple[int, ...], taps: int, panel: int) -> int:
 
 @_compiled
 def _copy_panel(
-    f: Array, start: int, blocks: int, starts: Indices, tiles: Array, begin: int, end: int, back: bool
+    density: Array, start: int, blocks: int, plan: Pass, tiles: Array, begin: int, end: int, back: bool
 ) -> None:
-    """Between f[start + starts[cell] + block] and consecutive tiles, for the cells from `begin` up to `end`."""
-    pitch, whole = (len(starts) + 1) * LANES, blocks // LANES
+    """Between density[start + starts[cell] + block] and consecutive tiles, for the cells from `begin` up to `end`."""
+    pitch, whole = (len(plan.starts) + 1) * LANES, blocks // LANES
     for cell in range(begin, end):
-        at, to = start + starts[np.uint64(cell)], cell * LANES
+        f, at, to = density, start + plan.starts[np.uint64(cell)], cell * LANES
+        if at >= len(density):
+            f, at = plan.elsewhere, at - len(density)
         for _ in range(whole):
             if back:
                 store(f, at, load(tiles, to))
@@ -239,7 +242,7 @@ def move_blocks(
             continue
         count, begin, end = min(plan.panel * LANES, blocks - start), cells, 0
         if len(plan.starts):
-            _copy_panel(f, start, count, plan.starts, tiles, end, begin, False)
+            _copy_panel(f, start, count, plan, tiles, end, begin, False)
         else:
             _turn_tile(f, start * cells, count, cells, tiles, end, begin, False)
         for block in range(start, start + count, LANES):
@@ -253,7 +256,7 @@ def move_blocks(
             if len(plan.terms):
                 _tally(tile, plan, work, plan.sums[block:last])
         if len(plan.starts):
-            _copy_panel(f, start, count, plan.starts, tiles, begin, end, True)
+            _copy_panel(f, start, count, plan, tiles, begin, end, True)
         else:
             _turn_tile(f, start * cells, count, cells, tiles, begin, end, True)
 
