@@ -30,7 +30,7 @@ solution = ps.solve(model, start, times, keep="position", comm=comm, **vars(opti
 if comm is not None and comm.rank > 0:  # every rank has the result, and one is enough to judge it
     sys.exit()
 
-report = ps.compare(solution, ps.simulate(model, start, times, n=20_000, seed=0))
+report = ps.compare(solution, ps.simulate(model, start, times, n=20_000, seed=1))
 where = f"{comm.size} ranks" if comm else f"the {'GPU' if options.device == 'cuda' else 'CPU'}"
 print(
     solution, report, f"Solved on {where}, with up to {max(f.grid.size for f in solution.frames):,} cells.", sep="\n\n"
