@@ -127,6 +127,7 @@ class Home:
         return None if memory.fits(values) else memory.shortage(values)
 
     def require(self, values: float, what: str, way_out: str) -> None:
+        """Refuse, before allocating, work that needs more floats than fit."""
         if shortage := self.shortage(values):
             raise InfeasibleError(f"{what} {shortage}: {way_out}")
 

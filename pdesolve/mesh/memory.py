@@ -4,8 +4,6 @@ from pathlib import Path
 
 import psutil
 
-from ..errors import InfeasibleError
-
 ALWAYS_FITS = 2**22  # values; below this the system is not asked
 
 
@@ -24,9 +22,3 @@ def fits(values: float) -> bool:
 
 def shortage(values: float) -> str:
     return f"needs {8 * values / 1e9:.3g} GB of memory, and {available_bytes() / 1e9:.3g} GB are free"
-
-
-def require(values: float, what: str, way_out: str) -> None:
-    """Refuse, before allocating, work that needs more floats than fit."""
-    if not fits(values):
-        raise InfeasibleError(f"{what} {shortage(values)}: {way_out}")

@@ -72,10 +72,8 @@ class PhaseTable(Table, ABC):
         d, held = self.dim, self.sums[:, 0] > 0
         means = (self.sums.T / np.where(held, self.sums[:, 0], np.inf)).reshape(-1, *self.grid.shape[:d])
         products = np.array([[means[powers(d).index((min(i, j), max(i, j)))] for j in range(d)] for i in range(d)])
-        offset = means[1 : d + 1]
-        return offset + np.multiply.outer(self.grid.bounds[d:].mean(axis=1), means[0]), products - offset[
-            :, None
-        ] * offset
+        offset, middle = means[1 : d + 1], np.multiply.outer(self.grid.bounds[d:].mean(axis=1), means[0])
+        return middle + offset, products - offset[:, None] * offset
 
     @cached_property
     def profiles(self) -> list[Array]:

@@ -128,10 +128,15 @@ def _spread_gaussians(at: Array, sigma: float) -> tuple[NDArray[np.int64], Array
     return first, weights
 
 
+def as_blocks(values: Array, axis: int) -> Array:
+    """`values` in the shape (the axes before, this axis, the axes after), so that one kernel serves every axis."""
+    return values.reshape(math.prod(values.shape[:axis]), values.shape[axis], math.prod(values.shape[axis + 1 :]))
+
+
 def along(matrix: Matrix, values: Array, axis: int) -> Array:
     """Apply a (new, old) matrix along one axis of `values`."""
     new, old = matrix.shape
-    blocks = values.reshape(math.prod(values.shape[:axis]), old, math.prod(values.shape[axis + 1 :]))
+    blocks = as_blocks(values, axis)
     if sparse.issparse(matrix) or not blocks.size:
         result = np.empty((len(blocks), new, blocks.shape[2]))
         step = max(2**16 // (old * blocks.shape[2] or 1), 1)
@@ -153,7 +158,7 @@ def transfer_matrix(old: Axis, new: Axis, smallest: float) -> Matrix:
 
 def line_sums(values: Array, axis: int) -> Array:
     """The sum of `values` over every other axis."""
-    blocks = values.reshape(math.prod(values.shape[:axis]), values.shape[axis], -1)
+    blocks = as_blocks(values, axis)
     return blocks.sum(axis=0)[:, 0] if blocks.shape[2] == 1 else blocks.sum(axis=2).sum(axis=0)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from numba import njit
 
 from ..models.arguments import Array
+from .projection import as_blocks
 
 SHARP = 0.4  # ‖Δ⁴ρ‖₁/‖Δ²ρ‖₁, which is 2.9 (h/σ)² for a Gaussian, and 1 or more at a jump
 
@@ -24,11 +25,6 @@ class Survey(NamedTuple):
     def differences(self, degree: int) -> float:
         """‖Δᵖρ‖₁/‖ρ‖₁ for p = 0, 2 or 4."""
         return (1.0, self.second, self.fourth)[degree // 2]
-
-
-def as_blocks(values: Array, axis: int) -> Array:
-    """`values` in the shape (the axes before, this axis, the axes after), so that one kernel serves every axis."""
-    return values.reshape(math.prod(values.shape[:axis]), values.shape[axis], -1)
 
 
 def survey(density: Array, axis: int) -> Survey:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InfeasibleError
-from ..mesh.memory import require
+from ..mesh.homes import HOST
 from ..models.arguments import Array, as_count, as_positive
 from ..models.dynamics import Dynamics
 from ..models.problem import Problem, check_model, pose
@@ -165,4 +165,4 @@ def _require_memory(problem: Problem, n: int, replicas: int) -> None:
     axes, outputs = len(problem.axes), len(problem.times)
     moments = replicas * (math.ceil(n / BLOCK) + outputs + 2) * (axes + 1) * axes
     what = f"keeping {replicas * n:.3g} particles at {outputs} output(s)"
-    require((outputs + 2) * axes * replicas * n + moments, what, "lower n or replicas, or ask for fewer times")
+    HOST.require((outputs + 2) * axes * replicas * n + moments, what, "lower n or replicas, or ask for fewer times")

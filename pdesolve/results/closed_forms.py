@@ -9,7 +9,7 @@ from scipy.linalg import block_diag
 from scipy.special import ndtr
 
 from ..mesh.grid import Axis, Grid, covering_axes
-from ..mesh.memory import require
+from ..mesh.homes import HOST
 from ..mesh.table import Table
 from ..models.arguments import Array, is_singular
 from ..models.axes import phase_axes, position_axes
@@ -19,7 +19,7 @@ from .snapshot import Snapshot
 
 
 def _tabulate(law: Any, grid: Grid) -> Table:
-    require(2 * grid.size, f"a table of {grid.size:.3g} cells", "take a marginal first, or use pdf")
+    HOST.require(2 * grid.size, f"a table of {grid.size:.3g} cells", "take a marginal first, or use pdf")
     return Table(grid, law.on_mesh(grid.centres))
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import xarray
 
 from ..mesh.grid import Axis, Grid
-from ..mesh.memory import require
+from ..mesh.homes import HOST
 from ..models.arguments import Array
 from .fluid import Flow, FluidSolution
 from .snapshot import Snapshot
@@ -37,7 +37,7 @@ def solution_dataset(solution: "Solution", axes: Sequence[str], density: bool) -
     if density and (axes or solution.frames[0].kept is not None):
         if not axes and solution.request.get("keep") == "density":
             cells = sum(frame.grid.size for frame in solution.frames if frame.grid and callable(frame.kept))
-            require(cells, "reading all the stored densities", LESS)
+            HOST.require(cells, "reading all the stored densities", LESS)
         dataset = dataset.merge(
             _densities([s.marginal(*axes) if axes else s for s in map(solution.at, solution.times)])
         )
@@ -51,7 +51,7 @@ def _densities(shown: Sequence[Snapshot]) -> xarray.Dataset:
     """On one grid, which covers those of all outputs with the finest of their cells."""
     names, grid = shown[0].axes, _common([snapshot.grid for snapshot in shown])
     flows = [snapshot for snapshot in shown if isinstance(snapshot, Flow)]
-    require(
+    HOST.require(
         (len(shown) + 2.0 * len(flows) * len(names) + 2) * grid.size,
         f"the density at all outputs, on a common grid of {grid.shape_text} cells,",
         LESS,
@@ -83,6 +83,8 @@ def _common(grids: Sequence[Grid]) -> Grid:
 
 
 def particles_dataset(particles: "Particles") -> xarray.Dataset:
-    require(len(particles.frames) * particles.frames[0].state.size, "a copy of the particles", "use at(t).position")
+    HOST.require(
+        len(particles.frames) * particles.frames[0].state.size, "a copy of the particles", "use at(t).position"
+    )
     dims: Any = ("time", "particle", "axis") if particles.replicas is None else ("time", "replica", "particle", "axis")
     return _moments(particles).assign(state=(dims, np.stack([frame.points for frame in particles.frames])))

@@ -148,10 +148,8 @@ def plan_pass(
     sums, leaks = np.zeros((blocks, len(terms))), np.zeros((-(-blocks // LANES), len(shape), 2))
     kept = max(int((_largest_shares(order + 1) > least_share).sum()) - 1, 0)
     starts = stride * np.arange(math.prod(shape) if stride else 0)
-    nodes, last = (
-        1 / lagrange.denominators(order + 1),
-        np.array([axes.count(len(shape) - 1) for axes in powers(len(shape))]),
-    )
+    nodes = 1 / lagrange.denominators(order + 1)
+    last = np.array([axes.count(len(shape) - 1) for axes in powers(len(shape))])
     return sweeps.Pass(np.array(shape), starts, np.empty(0), panel, nodes, kept, terms, last, sums, leaks, scratch)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.linalg import svdvals
 
 from ..errors import AccuracyError
-from ..mesh.memory import require
+from ..mesh.homes import HOST
 from ..mesh.polynomials import Polynomials
 from ..mesh.projection import line_sums
 from ..mesh.rule import multi_indices
@@ -182,7 +182,7 @@ class Generators:
         unknowns *= functions
         if unknowns * max(functions, 100) ** (3 - self.dim) > allowance * MOST_KINETIC_WORK[self.dim]:
             raise AccuracyError(f"polynomials of degree {_text(degrees)} in ({', '.join(self.axes)}) are too many")
-        require(
+        HOST.require(
             12 / allowance**0.5 * unknowns * functions ** (2 - self.dim),
             f"a basis of degree {_text(degrees)}",
             "loosen tol",

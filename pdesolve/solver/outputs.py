@@ -52,7 +52,8 @@ class Recorder:
             for axes in [range(d), range(d, 2 * d), *product(range(d), range(d, 2 * d))]:
                 table.marginal(axes)
         elif self.keep == "density" or home is HOST:
-            HOST.require(table.grid.size * (home is not HOST), "a density off the GPU", "give keep='position'")
+            if home is not HOST:
+                HOST.require(table.grid.size, "a density off the GPU", "give keep='position'")
             table = Table(table.grid, table.values)
             table.values.flags.writeable = False
         return table

@@ -9,8 +9,8 @@ import numpy as np
 
 from ...errors import AccuracyError
 from ...mesh.grid import Axis, Grid
+from ...mesh.homes import HOST
 from ...mesh.lagrange import Interpolant
-from ...mesh.memory import require
 from ...models.arguments import Array
 from ...models.dynamics import Langevin
 from ...models.fields import Field
@@ -122,7 +122,7 @@ class _Job:
         margin = max(math.ceil(-MARGIN * math.log10(self.tol)), 4) + 2 * levels[BOX]
         grid = self._grid(levels, margin)
         what = f"a grid of {grid.shape_text} cells"
-        require(self.march.copies * grid.size, what, "loosen tol")
+        HOST.require(self.march.copies * grid.size, what, "loosen tol")
         if (work := self.march.work(grid, self.spans, levels[STEPS])) > MOST_WORK:
             raise AccuracyError(f"{what} would take {work:.0e} cell updates")
         self.spent += work / (6 if rough else 1)

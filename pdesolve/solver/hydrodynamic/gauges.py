@@ -8,7 +8,8 @@ from numba import njit
 
 from ...mesh.cells import Cells
 from ...mesh.grid import Grid
-from ...mesh.survey import SHARP, as_blocks, survey
+from ...mesh.projection import as_blocks
+from ...mesh.survey import SHARP, survey
 from ...models.arguments import Array
 from ...models.laws import open_mesh
 from ...models.problem import Problem

@@ -281,9 +281,8 @@ class March:
         negligible = min(NEGLIGIBLE * budget.total, 2 * budget.leaks) * (0.01 if self._is_opening else 1)
         if self.settings.grid:  # stay below the errors that a convergence study is there to measure
             time_error = 1e-4 * (span / steps * self.rate / FIRST_STEP) ** 6
-            negligible = min(
-                negligible, max(passes_on(start).roughness(binomials(order + 1)).max(), BELOW_TIME_ERROR * time_error)
-            )
+            space_error = passes_on(start).roughness(binomials(order + 1)).max()
+            negligible = min(negligible, max(space_error, BELOW_TIME_ERROR * time_error))
         done = 0
 
         def on_steps(count: int) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...errors import AccuracyError
 from ...mesh.grid import Grid
-from ...mesh.memory import require
+from ...mesh.homes import HOST
 from ...mesh.projection import WINDOW, along, deposit, spread
 from ...mesh.table import Table, l1_difference
 from ...models.arguments import Array
@@ -133,7 +133,7 @@ def _projected(law: Law, grid: Grid) -> Array:
     box = Box(law.support(1e-14))
     extra = 0 if isinstance(law, Box) else JUMP_PANELS[len(box.size)]
     nodes, weights = box.panels(np.ceil(box.size / grid.widths / 2) + extra, 10)
-    require(3 * math.prod(map(len, nodes)), "projecting the start", "ask for a later first output")
+    HOST.require(3 * math.prod(map(len, nodes)), "projecting the start", "ask for a later first output")
     masses = law.on_mesh(nodes) * reduce(np.multiply.outer, weights)
     masses /= masses.sum() * grid.cell_volume
     for a, (axis, line) in enumerate(zip(grid.axes, nodes, strict=True)):
@@ -152,7 +152,7 @@ def tabulate_start(problem: Problem, settings: Settings) -> tuple[Table, float]:
     widths, previous = np.where(detail > 0, smooth, np.diff(bounds)[:, 0] / JUMP_CELLS[problem.dim]), None
     while True:
         grid = regrid.covering(bounds, widths)
-        require(3 * grid.size, "the start as an output", "leave its time out of times, or loosen tol")
+        HOST.require(3 * grid.size, "the start as an output", "leave its time out of times, or loosen tol")
         table = Table(grid, place(problem, grid, is_resolved=True))
         if previous is not None and (error := l1_difference(table, previous, previous.mass)) <= settings.tol:
             return Table(grid, table.values / table.mass), error

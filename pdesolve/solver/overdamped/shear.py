@@ -11,7 +11,7 @@ from scipy import fft
 
 from ...mesh import splines
 from ...mesh.grid import Grid
-from ...mesh.memory import require
+from ...mesh.homes import HOST
 from ...mesh.rule import Chart
 from ...mesh.streams import slabs
 from ...mesh.table import Table
@@ -44,7 +44,7 @@ def unsheared(table: Table, shear: Array, tol: float) -> Table:
     if is_plain(shear):
         return table
     grid = grid_for(table, shear, tol / 10, 1e-4 * tol)
-    require(3 * grid.size, f"an output of {grid.shape_text} cells", "write the potential in axes along its ridge")
+    HOST.require(3 * grid.size, f"an output of {grid.shape_text} cells", "write the potential in axes along its ridge")
     plain = resampled(table, shear, grid)
     return Table(grid, plain.values / plain.mass)
 
