@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 import tracemalloc
 from pathlib import Path
@@ -194,6 +195,23 @@ def test_real_signals_and_a_real_size_limit_lose_nothing(tmp_path):
     assert (interrupt, full) == ("KeyboardInterrupt", "StorageError") and 3 <= int(before) <= int(after)
     assert int(after) < len(ps.load(tmp_path).times) < len(times)
     assert_identical(ps.solve(*K2, times, path=tmp_path), expected)
+
+
+def test_an_interrupt_as_a_write_begins_does_not_close_the_file_under_it(tmp_path, monkeypatch):
+    """Nobody waits for that writer, and HDF5 crashes the process if it loses its file."""
+    start, writers = threading.Thread.start, []
+
+    def interrupted(thread):
+        start(thread)
+        writers.append(thread)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(checkpoints, "LEAST_INTERVAL", np.inf)
+        patch.setattr(threading.Thread, "start", interrupted)
+        ps.solve(*K2, 1, path=tmp_path)
+    writers[0].join()
+    assert_identical(ps.load(tmp_path), ps.solve(*K2, 1))
 
 
 def test_memory_does_not_grow_with_the_outputs(tmp_path):

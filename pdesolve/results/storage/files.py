@@ -94,7 +94,8 @@ def write_file(path: Path, write: Callable[[BinaryIO], object], place: Callable[
 
 
 def write_netcdf(path: Path, sheet: Sheet) -> None:
-    write_file(path, lambda file: uninterrupted(_render, sheet, _Shield(file)))
+    # The writing thread owns the file, so that a Ctrl-C cannot close it under HDF5.
+    uninterrupted(write_file, path, lambda file: _render(sheet, _Shield(file)))
 
 
 @contextmanager
